@@ -1,0 +1,143 @@
+"""What a job is told about its run."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from functools import cached_property
+from typing import Any, NamedTuple, TypeAlias, overload
+
+from . import values
+from .errors import UpstreamError, nearest
+from .times import from_micros, parse_zone
+
+#: A parent's name, app, state and encoded result.
+Parent: TypeAlias = tuple[str, str, str, str | None]
+
+
+class RunInfo(NamedTuple):
+    """What all the nodes of a run share. Times are microseconds since 1970."""
+
+    id: int
+    workflow: str | None
+    trigger: str
+    input: str
+    scheduled_time: int
+    data_time: int
+    tz: str
+
+
+class Upstream:
+    """A direct parent of the running node."""
+
+    __slots__ = ("_result", "app", "job_name", "state")
+
+    def __init__(self, parent: Parent) -> None:
+        self.job_name, self.app, self.state, self._result = parent
+
+    def __repr__(self) -> str:
+        return f"<Upstream {self.job_name!r} {self.state}: {self._result}>"
+
+    @property
+    def data(self) -> str:
+        """The result as text."""
+        return values.result_text(self._encoded())
+
+    @property
+    def value(self) -> Any:
+        """What the parent returned, with its JSON type."""
+        return values.decode(self._encoded())
+
+    def _encoded(self) -> str:
+        if self._result is None:
+            raise UpstreamError(f"Parent {self.job_name!r} has no result: it is {self.state}.")
+        return self._result
+
+
+class Upstreams(Sequence[Upstream]):
+    """The direct parents in order of name. Index it by position or by name."""
+
+    def __init__(self, parents: Sequence[Parent]) -> None:
+        self._parents = parents
+
+    def __len__(self) -> int:
+        return len(self._parents)
+
+    def __iter__(self) -> Iterator[Upstream]:
+        return map(Upstream, self._parents)
+
+    def __contains__(self, item: object) -> bool:
+        return (item.job_name if isinstance(item, Upstream) else item) in self._by_name
+
+    def __repr__(self) -> str:
+        return repr(list(self))
+
+    @overload
+    def __getitem__(self, key: int | str) -> Upstream: ...
+    @overload
+    def __getitem__(self, key: slice) -> "Upstreams": ...
+    def __getitem__(self, key: int | str | slice) -> "Upstream | Upstreams":
+        if isinstance(key, slice):
+            return Upstreams(self._parents[key])
+        if not isinstance(key, str):
+            return Upstream(self._parents[key])
+        if key not in self._by_name:
+            hint = nearest(key, self._by_name) or f" Its parents: {list(self._by_name)[:20]}."
+            raise KeyError(f"{key!r} is not a direct parent of this node.{hint}")
+        return Upstream(self._by_name[key])
+
+    @cached_property
+    def _by_name(self) -> dict[str, Parent]:
+        return {parent[0]: parent for parent in self._parents}
+
+
+class Context:
+    """The optional argument of a job. Costly parts are built only if the job reads them."""
+
+    def __init__(
+        self, run: RunInfo, node: str, attempt: int, params: str, parents: Sequence[Parent]
+    ) -> None:
+        self._run = run
+        #: The node's name.
+        self.node = node
+        #: Which attempt this is, from 1.
+        self.attempt = attempt
+        #: The job's parameter string.
+        self.params = params
+        self.upstream = Upstreams(parents)
+        #: True once the attempt is cancelled or timed out. A plain function should then return.
+        self.cancelled = False
+
+    @property
+    def run_id(self) -> str:
+        return str(self._run.id)
+
+    @property
+    def workflow(self) -> str | None:
+        """The workflow's name, or None if the job runs alone."""
+        return self._run.workflow
+
+    @property
+    def trigger(self) -> str:
+        """What started the run."""
+        return self._run.trigger
+
+    @cached_property
+    def input(self) -> dict[str, Any]:
+        """The definition's defaults under the trigger's values. Each attempt has its own copy."""
+        decoded: dict[str, Any] = values.decode(self._run.input)
+        return decoded
+
+    @property
+    def scheduled_time(self) -> datetime:
+        """When the run was due, in the schedule's zone."""
+        return from_micros(self._run.scheduled_time, parse_zone(self._run.tz))
+
+    @property
+    def data_time(self) -> datetime:
+        """The time of the data that the run is for, in the schedule's zone."""
+        return from_micros(self._run.data_time, parse_zone(self._run.tz))
+
+    @property
+    def log(self) -> logging.Logger:
+        """A logger that writes to the worker's log."""
+        return logging.getLogger("headrace.job")

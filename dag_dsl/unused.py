@@ -1,0 +1,52 @@
+"""Refuses statements such as a bare `a >> b`, which build a value and throw it away."""
+
+import ast
+import linecache
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Literal, TypeAlias
+
+from .errors import DefinitionError
+from .origin import user_frame
+
+Built: TypeAlias = Literal[">>", "Workflow"]
+
+_FIXES = {
+    ">>": "This `>>` statement does nothing: it builds a value and drops it. "
+    'Pass it to a workflow, as in flow = Workflow("name", a >> b).',
+    "Workflow": "This workflow is built and dropped, so loading can't find it. "
+    "Give it a name, as in flow = Workflow(...).",
+}
+_bare_by_file: ContextVar[dict[str, set[tuple[Built, int]]]] = ContextVar("bare_by_file")
+
+
+@contextmanager
+def refusing_discarded() -> Iterator[None]:
+    """Turn the check on, as loading does. Tests and notebooks may drop what they like."""
+    token = _bare_by_file.set({})
+    try:
+        yield
+    finally:
+        _bare_by_file.reset(token)
+
+
+def refuse_if_discarded(built: Built) -> None:
+    known = _bare_by_file.get(None)
+    if known is None:
+        return
+    frame = user_frame()
+    file = frame.f_code.co_filename
+    if file not in known:
+        known[file] = set(_bare_statements(file))
+    if known[file] and (built, frame.f_lineno) in known[file]:
+        raise DefinitionError(_FIXES[built])
+
+
+def _bare_statements(file: str) -> Iterator[tuple[Built, int]]:
+    for node in ast.walk(ast.parse("".join(linecache.getlines(file)))):
+        match node:
+            case ast.Expr(ast.BinOp(op=ast.RShift()) as value):
+                yield ">>", value.lineno
+            case ast.Expr(ast.Call(ast.Name("Workflow") | ast.Attribute(attr="Workflow")) as value):
+                yield "Workflow", value.lineno
