@@ -6,6 +6,7 @@ A spec checks its own fields when it is built or decoded. `graph.check` checks i
 import re
 from typing import Any, NamedTuple
 
+from msgspec import field
 from msgspec.structs import force_setattr
 
 from . import values
@@ -83,7 +84,7 @@ class NodeSpec(Frozen, frozen=True):
     app: str
     job: str
     parents: tuple[str, ...] = ()
-    overrides: dict[str, Any] = {}
+    overrides: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         values.check_name("node", self.name)
