@@ -1,0 +1,52 @@
+"""The colours and sizes that diagrams share."""
+
+from collections.abc import Iterable
+from itertools import cycle
+from typing import NamedTuple
+
+FONT = "DejaVu Sans Mono, Menlo, Consolas, Liberation Mono, monospace"
+
+PAPER = "#ffffff"
+PANEL = "#f6f8fa"
+INK = "#1b2430"
+MUTED = "#566171"
+EDGE = "#9aa5b4"
+FAINT_EDGE = "#cdd4de"
+
+CARD_HEIGHT = 78
+CARD_PADDING = 12
+NAME_SIZE = 13
+#: Between rows there is room for an app's tag and for edges to pass above it.
+ROW_GAP = 32
+LAYER_GAP = 72
+ARROW = 8
+
+
+class Tone(NamedTuple):
+    fill: str
+    border: str
+    ink: str
+
+
+NEUTRAL = Tone(PAPER, "#b4bdc9", MUTED)
+_STATES = {
+    "queued": Tone("#f3eeff", "#ad93ea", "#6335c0"),
+    "running": Tone("#dfedff", "#4b93f0", "#0b56bd"),
+    "retrying": Tone("#fff4d1", "#e0a91b", "#835a00"),
+    "succeeded": Tone("#e4f7ea", "#55b87a", "#136c36"),
+    "failed": Tone("#ffe2e0", "#e8564f", "#b3181b"),
+    "upstream_failed": Tone("#fff3ec", "#eeb08b", "#a3470f"),
+    "cancelled": Tone("#e3e6eb", "#8792a1", "#3f4956"),
+    "skipped": Tone("#f5f6f8", "#d3d8df", "#66707e"),
+}
+# Dark enough for white text, and clear of the red and green that mean a state.
+_APPS = ("#4046b8", "#b02a7c", "#0b7285", "#8a5a2b", "#7b34b5", "#44546a", "#66701a", "#1673b8")
+
+
+def tone(state: str) -> Tone:
+    """A state's colours. Pending, and any state not known here, is neutral."""
+    return _STATES.get(state, NEUTRAL)
+
+
+def app_colours(apps: Iterable[str]) -> dict[str, str]:
+    return dict(zip(sorted(set(apps)), cycle(_APPS)))
