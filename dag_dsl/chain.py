@@ -9,7 +9,8 @@ from .unused import refuse_if_discarded
 if TYPE_CHECKING:
     from .jobs import Job
 
-Operand: TypeAlias = "Chain | Sequence[Chain]"
+# A list of chains. mypy infers list[object] for jobs whose signatures differ.
+Operand: TypeAlias = "Chain | Sequence[object]"
 
 
 class Chain:

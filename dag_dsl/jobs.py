@@ -54,7 +54,8 @@ class Job(Chain, Generic[P, R]):
 
     def named(self, name: str, **options: Unpack[NodeOptions]) -> "Job[P, R]":
         """The same job as another node, with any options changed for that node alone."""
-        node = NodeSpec(name, self.node.app, self.node.job, (), {**self.node.overrides, **options})
+        overrides = self.node.overrides | {key: values.plain(new) for key, new in options.items()}
+        node = NodeSpec(values.plain(name), self.node.app, self.node.job, (), overrides)
         return Job(node, self.spec, self.function, base=self.base)
 
 
@@ -80,6 +81,7 @@ class App:
         check_option_names(options, tuple(JobOptions.__annotations__))
         if target is None:
             return functools.partial(self.job, **options)
+        target, options = values.plain(target), {key: values.plain(options[key]) for key in options}
         if isinstance(target, str):
             path, function, name = target or ":", None, target.rpartition(":")[2] or "job"
         else:
@@ -100,6 +102,7 @@ class App:
 
     def remote(self, name: str) -> Job[..., Any]:
         """A job of this app whose code and options live in another code base."""
+        name = values.check_name("job", name)
         if name not in self._remote:
             self._remote[name] = Job(NodeSpec(name, self.name, name))
         return self._remote[name]

@@ -26,8 +26,13 @@ def user_frame() -> FrameType:
     return frame
 
 
+def _is_file_level(frame: FrameType) -> bool:
+    """Code given to `exec` is a module too, but its name, `<string>`, tells no two apart."""
+    return frame.f_code.co_name == "<module>" and not frame.f_code.co_filename.startswith("<")
+
+
 def here() -> Origin:
     frame = top = user_frame()
-    while top.f_code.co_name != "<module>" and top.f_back:
+    while not _is_file_level(top) and top.f_back:
         top = top.f_back
     return Origin(frame.f_code.co_filename, frame.f_lineno, top.f_code.co_filename, top.f_lineno)

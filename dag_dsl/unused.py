@@ -44,9 +44,20 @@ def refuse_if_discarded(built: Built) -> None:
 
 
 def _bare_statements(file: str) -> Iterator[tuple[Built, int]]:
+    linecache.checkcache(file)
     for node in ast.walk(ast.parse("".join(linecache.getlines(file)))):
-        match node:
-            case ast.Expr(ast.BinOp(op=ast.RShift()) as value):
-                yield ">>", value.lineno
-            case ast.Expr(ast.Call(ast.Name("Workflow") | ast.Attribute(attr="Workflow")) as value):
-                yield "Workflow", value.lineno
+        if isinstance(node, ast.Expr):
+            yield from _dropped(node.value)
+
+
+def _dropped(value: ast.expr) -> Iterator[tuple[Built, int]]:
+    match value:
+        case ast.BinOp(op=ast.RShift()):
+            yield ">>", value.lineno
+        case ast.Call(ast.Name("Workflow") | ast.Attribute(attr="Workflow")):
+            yield "Workflow", value.lineno
+        case ast.ListComp(item):
+            yield from _dropped(item)
+        case ast.Tuple(items) | ast.List(items):
+            for item in items:
+                yield from _dropped(item)

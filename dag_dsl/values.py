@@ -8,13 +8,14 @@ import json
 import re
 from collections.abc import Mapping
 from datetime import timedelta
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar, cast
 
 import msgspec
 import orjson
 
 from .errors import DefinitionError
 
+T = TypeVar("T")
 Duration: TypeAlias = float | timedelta
 
 MAX_NAME_CHARS = 256
@@ -45,7 +46,12 @@ def check_name(what: str, name: object) -> str:
         raise DefinitionError(f"The {what} name {name!r} has spaces around it; remove them.")
     if _UNPRINTABLE.search(name):
         raise DefinitionError(f"The {what} name {name!r} holds a control character; remove it.")
-    return name
+    return plain(name)
+
+
+def plain(value: T) -> T:
+    """A subclass of `str`, such as NumPy's, as the plain string that a spec's JSON needs."""
+    return cast(T, str.__str__(value)) if isinstance(value, str) else value
 
 
 def check_text(option: str, text: object, limit: int, *, in_bytes: bool = False) -> None:

@@ -38,8 +38,8 @@ class Workflow:
             replace(self._nodes[node].node, parents=tuple(sorted(parents[node])))
             for node in sorted(parents)
         )
-        description = options.get("description", "")
-        self.spec = Spec(name, nodes, description=description, policy=to_policy(options))
+        description = values.plain(options.get("description", ""))
+        self.spec = Spec(self.name, nodes, description=description, policy=to_policy(options))
         graph.check(self.spec)
 
     def __repr__(self) -> str:
