@@ -44,8 +44,7 @@ def main() -> None:
     os.set_inheritable(channel, False)
     _die_with_parent(os.dup(0))
     dump = os.dup(2)
-    faulthandler.enable(dump, all_threads=False)
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    _dump_stack_on_death(dump)
     for stream in (0, 2):
         os.dup2(os.open(os.devnull, os.O_RDWR), stream)
     pid = os.getpid()
@@ -62,6 +61,19 @@ def main() -> None:
             faulthandler.cancel_dump_traceback_later()
             answers.write(frame(loaded))
             answers.flush()
+
+
+def _dump_stack_on_death(dump: int) -> None:
+    faulthandler.enable(dump, all_threads=False)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    pid, plain_exit = os.getpid(), os._exit
+
+    def dump_and_exit(status: int) -> NoReturn:
+        if os.getpid() == pid:
+            faulthandler.dump_traceback(dump, all_threads=False)
+        plain_exit(status)
+
+    os._exit = dump_and_exit
 
 
 def _die_with_parent(lifeline: int) -> None:
@@ -82,18 +94,20 @@ def _die(*_: object) -> None:
 def _receive(requests: BinaryIO, kind: type[T]) -> T:
     if not (header := requests.read(LENGTH.size)):
         _die()
-    return msgspec.msgpack.decode(requests.read(*LENGTH.unpack(header)), type=kind)
+    return msgspec.json.decode(requests.read(*LENGTH.unpack(header)), type=kind)
 
 
 def _load(loader: Loader, file: Path) -> Loaded:
     # Each file gets its own streams, since scripts often wrap or close them.
     sys.argv = [str(file)]
     sys.stdin = io.TextIOWrapper(io.BufferedReader(_NoInput(os.devnull)))
-    sys.stdout, sys.stderr = (
+    streams = [
         Path(os.devnull).open("w", encoding="utf-8", errors="backslashreplace")  # noqa: SIM115
         for _ in range(2)
-    )
-    folder = os.path.realpath(os.curdir)
+    ]
+    # Held here too: a stream that was dropped would close the file under its new wrapper.
+    sys.stdout, sys.stderr = streams
+    folder = Path().stat()
     located, error = [], None
     try:
         located = list(loader.load_file(file).located())
@@ -102,7 +116,7 @@ def _load(loader: Loader, file: Path) -> Loaded:
     except KeyboardInterrupt as failure:
         error = explain(file, loader.base, failure)
     thread_error = _lingering_thread(loader, file)
-    spoiled = bool(thread_error) or os.path.realpath(os.curdir) != folder
+    spoiled = bool(thread_error) or not os.path.samestat(Path().stat(), folder)
     if error := error or thread_error:
         return Loaded(Source("", error=error), spoiled=spoiled)
     origins = tuple(

@@ -28,7 +28,7 @@ def find_files(path: Path) -> list[Path]:
         )
     if not path.exists():
         raise DefinitionError(f"{path} does not exist. Give a .py file, or a folder of them.")
-    if path.suffix != ".py" or not path.is_file():
+    if path.suffix.lower() != ".py" or not path.is_file():
         raise DefinitionError(f"{path} is not a Python file. Give a .py file, or a folder of them.")
     return [path]
 
@@ -75,7 +75,7 @@ def _is_wanted(entry: os.DirEntry[str]) -> bool:
         is_environment = (path / "pyvenv.cfg").exists() or (path / "conda-meta").exists()
         is_output = name in ("build", "dist") and not is_package(path)
         return not (is_environment or is_output)
-    if path.suffix != ".py" or name in _NOT_WORKFLOWS:
+    if path.suffix.lower() != ".py" or name in _NOT_WORKFLOWS:
         return False
     if not path.is_file():
         # A broken link is kept, to be reported. A pipe would block whoever read it.
@@ -102,8 +102,8 @@ def _has_tests(file: Path) -> bool:
         and node.name.startswith("test")
         and node.name not in used
         and not any(map(_is_job_decorator, node.decorator_list))
-        for scope in (tree, *suites)
-        for node in scope.body
+        for body in (tree.body, *(suite.body for suite in suites))
+        for node in body
     )
 
 

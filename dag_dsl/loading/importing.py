@@ -60,18 +60,19 @@ class _Importer:
         self._plain_import = builtins.__import__
         self._plain_import_module = importlib.import_module
 
-    def add(self, base: Path, folder: Path, files: Sequence[Path]) -> None:
+    def add(self, base: Path, root: Path, folder: Path, files: Sequence[Path]) -> None:
         """Make importable the `files` under `folder`, with module names that start at `base`."""
         if not self._bases:
             self._plain_import = builtins.__import__
-            builtins.__import__ = self._import  # type: ignore[assignment]
+            builtins.__import__ = self._import
             importlib.import_module = self._import_module
         if self not in sys.meta_path:
             sys.meta_path.insert(0, self)
         if str(base) not in sys.path:
             sys.path.append(str(base))
         importlib.invalidate_caches()
-        self._bases.add(base)
+        # An installed package's neighbours are libraries, not more of the project.
+        self._bases.add(root if is_foreign(base.name) else base)
         self._listed.update((os.path.realpath(file), file) for file in files)
         folders = {parent for file in files for parent in _folders_up_to(base, file)} - {base}
         for parent in folders:
@@ -96,7 +97,7 @@ class _Importer:
             if not self._base(Path(spec.origin)):
                 return spec
             found = _module_path(Path(spec.origin))
-        elif len(nested := self._nested.get(name, ())) == 1:
+        elif len(nested := self._nested.get(name, set())) == 1:
             # A `module:function` path, which comes with no file whose sibling it could be.
             (found,) = nested
         elif nested:
@@ -143,9 +144,11 @@ class _Importer:
             return name
         elsewhere = self._locate(name)
         is_library = not all(map(self._base, elsewhere))
-        # The first is the folder that Python would search before the libraries.
         folders = sorted(_folders_up_to(base, file), key=is_package)
-        for folder in folders[:1] if is_library else folders:
+        if is_library:
+            # Python would search this one folder before the libraries.
+            folders = [folder for folder in folders[:1] if not is_package(folder)]
+        for folder in folders:
             for path in _locations(PathFinder.find_spec(name, [str(folder)])):
                 is_bare_folder = path.is_dir() and not is_package(path)
                 if path != file and not (is_library and is_bare_folder):
@@ -160,7 +163,8 @@ class _Importer:
         if real not in self._names:
             path = self._listed.get(real, path)
             self._names[real] = name = self._choose_name(path)
-            if path.suffix == ".py" or path.is_dir():
+            # Python does better at namespace packages and extensions, where it can find them.
+            if path.suffix == ".py" or is_package(path) or name.split(".")[-1] != _stem(path):
                 self._paths[name] = path
         return self._names[real]
 

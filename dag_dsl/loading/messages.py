@@ -1,4 +1,4 @@
-"""What a scan and its loading processes say to each other: MessagePack, after its length."""
+"""What a scan and its loading processes say to each other: JSON, after its length."""
 
 import struct
 
@@ -30,5 +30,5 @@ class Loaded(Frozen, frozen=True):
 
 
 def frame(message: Setup | Loaded | int) -> bytes:
-    body = msgspec.msgpack.encode(message)
+    body = msgspec.json.encode(message)
     return LENGTH.pack(len(body)) + body

@@ -8,7 +8,7 @@ import socket
 import sys
 import tempfile
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager, closing, suppress
 from dataclasses import dataclass
 from typing import IO
 
@@ -20,6 +20,7 @@ from .project import Project
 
 # A process times itself, so as to say where it was. This covers its start, or a frozen timer.
 _MARGIN_SECONDS = 10
+_STACK_HEADING = b"(most recent call first)"
 _DUMPED_FRAME = re.compile(rb'^  File "(.*)", line (\d+) in ', re.MULTILINE)
 
 
@@ -47,10 +48,14 @@ class LoadingProcess:
                 self.writer.write(frame(position))
                 with suppress(asyncio.IncompleteReadError, ConnectionError):
                     (size,) = LENGTH.unpack(await self.reader.readexactly(LENGTH.size))
-                    return msgspec.msgpack.decode(await self.reader.readexactly(size), type=Loaded)
+                    return msgspec.json.decode(await self.reader.readexactly(size), type=Loaded)
                 await self.process.wait()
         except TimeoutError:
             pass
+        except msgspec.DecodeError as error:
+            what = f"What the file defines can't be read back: {error}"
+            file = self.project.files[position]
+            raise Ended(locate(file, self.project.base, [], what), hung=False) from None
         raise self._ended(position)
 
     def _ended(self, position: int) -> Ended:
@@ -60,12 +65,12 @@ class LoadingProcess:
             what = f"Loading timed out after {self.timeout:g} s. {MOVE_IT}"
         elif code < 0:
             what = f"Loading crashed Python: {signal.strsignal(-code)}. {MOVE_IT}"
-        elif dump:
+        elif dump and _STACK_HEADING not in dump:
             what = f"The process that loads files failed: {dump.decode(errors='replace')}"
         else:
             what = f"The file made Python exit with code {code} while it was loading. {MOVE_IT}"
         # faulthandler lists the main thread last, innermost frame first, in escaped ASCII.
-        frames = _DUMPED_FRAME.findall(dump.rpartition(b"(most recent call first)")[2])
+        frames = _DUMPED_FRAME.findall(dump.rpartition(_STACK_HEADING)[2])
         stack = [(name.decode("unicode_escape", "replace"), int(line)) for name, line in frames]
         file = self.project.files[position]
         return Ended(locate(file, self.project.base, stack[::-1], what), hung=hung)
@@ -74,8 +79,7 @@ class LoadingProcess:
 @asynccontextmanager
 async def loading_process(project: Project, timeout: float) -> AsyncIterator[LoadingProcess]:
     """A process in a session of its own, killed on leaving with all that it has started."""
-    async with AsyncExitStack() as stack:
-        dump = stack.enter_context(tempfile.TemporaryFile())
+    with tempfile.TemporaryFile() as dump, ExitStack() as stack:
         lifeline, held_open = os.pipe()
         stack.callback(os.close, lifeline)
         stack.callback(os.close, held_open)
@@ -92,13 +96,16 @@ async def loading_process(project: Project, timeout: float) -> AsyncIterator[Loa
         # Something that the file forked would otherwise hold the socket open after a crash.
         reaper = asyncio.create_task(process.wait())
         reaper.add_done_callback(lambda _: _kill_group(process))
-        stack.push_async_callback(asyncio.wait, [reaper])
-        stack.callback(lambda: reaper.done() or _kill_group(process))
-        reader, writer = await asyncio.open_unix_connection(sock=ours)
-        stack.callback(writer.transport.abort)
-        files = [bytes(file) for file in project.files]
-        writer.write(frame(Setup(bytes(project.folder), files, timeout)))
-        yield LoadingProcess(project, timeout, process, reader, writer, dump)
+        try:
+            reader, writer = await asyncio.open_unix_connection(sock=ours)
+            with closing(writer):
+                files = [bytes(file) for file in project.files]
+                writer.write(frame(Setup(bytes(project.folder), files, timeout)))
+                yield LoadingProcess(project, timeout, process, reader, writer, dump)
+        finally:
+            if not reaper.done():
+                _kill_group(process)
+                await reaper
 
 
 def _kill_group(process: asyncio.subprocess.Process) -> None:

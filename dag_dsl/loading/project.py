@@ -37,7 +37,7 @@ class Loader:
     def enter(self) -> None:
         """Make the project's modules importable, without importing any."""
         if not self._entered:
-            importer.add(self.base, self.folder, self.files)
+            importer.add(self.base, self.root, self.folder, self.files)
             self._entered = True
 
     def load_file(self, file: Path) -> Definitions:
