@@ -1,0 +1,32 @@
+"""The driver's source of time."""
+
+import asyncio
+import math
+import time
+from collections.abc import Callable
+from typing import Protocol
+
+from .journal import Moment
+
+
+class Clock(Protocol):
+    def now(self) -> Moment: ...
+
+    def alarm(self, delay: int | None, ring: Callable[[], None]) -> None:
+        """Ring in `delay` microseconds, or never, instead of as asked before. Early is harmless."""
+
+
+class SystemClock:
+    def __init__(self) -> None:
+        self._handle: asyncio.TimerHandle | None = None
+
+    def now(self) -> Moment:
+        return Moment(time.time_ns() // 1000, time.monotonic_ns() // 1000)
+
+    def alarm(self, delay: int | None, ring: Callable[[], None]) -> None:
+        if self._handle:
+            self._handle.cancel()
+        if delay is not None:
+            # uvloop counts whole milliseconds, and rounding down would spin.
+            seconds = math.ceil(max(0, delay) / 1000) / 1000
+            self._handle = asyncio.get_running_loop().call_later(seconds, ring)

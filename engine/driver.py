@@ -1,0 +1,234 @@
+"""The loop that makes an engine's decisions durable and then acts on them.
+
+Events reach the engine at once, even during a commit, and gather into the next batch. So an idle
+engine pays one commit for each hop and a busy one pays one for thousands of nodes.
+
+After a commit that failed, or whose outcome is unknown, memory can't be trusted. The driver drops
+the engine with all its pending effects, disconnects the workers and loads a new one from the
+database. The workers then report what they hold, as they would after a crash.
+"""
+
+import asyncio
+import logging
+import secrets
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeAlias, TypeVar
+
+from headrace.dag_dsl.errors import HeadraceError, OverloadedError, UnavailableError
+
+from .admission import WINDOW
+from .clock import Clock, SystemClock
+from .core import Engine
+from .journal import Batch, micros
+from .model import Run
+from .plan import Plan, Plans
+from .records import DeposedError, Row, Store
+
+T = TypeVar("T")
+_Call: TypeAlias = tuple[Callable[[], Any], asyncio.Future[Any]]
+
+log = logging.getLogger("headrace.engine")
+
+DEFAULT_LEASE = 20.0
+MAX_BACKLOG = 50_000
+_REFILLS_PER_BATCH = 32
+_RELOAD_PAUSES = (0.0, 0.1, 0.25, 0.5, 1.0)
+
+
+class Driver:
+    def __init__(
+        self, store: Store, *, lease: float = DEFAULT_LEASE, clock: Clock | None = None
+    ) -> None:
+        self.store, self.lease = store, lease
+        self._clock = clock or SystemClock()
+        self._plans = Plans()
+        self._engine: Engine | None = None
+        self._stirred = asyncio.Event()
+        self._looks: list[_Call] = []
+        self._committing: list[_Call] = []
+        self._errands: list[_Call] = []
+        self._watchers: dict[int, list[asyncio.Future[Run | None]]] = {}
+
+    @property
+    def ready(self) -> bool:
+        return self._engine is not None
+
+    @property
+    def engine(self) -> Engine:
+        """The engine, to read. What it shows may not be durable yet: see `durable`."""
+        if self._engine is None:
+            raise UnavailableError("The server can't reach its database. Try again shortly.")
+        return self._engine
+
+    def act(self) -> Engine:
+        """The engine, set to the present and ready for an event. Don't keep it across an await."""
+        engine = self.engine
+        engine.set_time(self._clock.now())
+        self._stirred.set()
+        return engine
+
+    def check_backlog(self) -> None:
+        if len(self.engine.journal.dirty) > MAX_BACKLOG:
+            raise OverloadedError("The database is behind with writing. Try again shortly.")
+
+    def durable(self, look: Callable[[], T]) -> "asyncio.Future[T]":
+        """What `look` sees at the next flush, once that flush is committed."""
+        return self._enlist(self._looks, look)
+
+    def between_commits(self, errand: Callable[[], Awaitable[T]]) -> "asyncio.Future[T]":
+        """Run an errand while the database stands still, to join what it holds with memory."""
+        return self._enlist(self._errands, errand)
+
+    def watch(self, run_id: int) -> "asyncio.Future[Run | None]":
+        """A future for the run's durable end. Pass it to `unwatch` when done."""
+        future = asyncio.get_running_loop().create_future()
+        self._watchers.setdefault(run_id, []).append(future)
+        return future
+
+    def unwatch(self, run_id: int, future: "asyncio.Future[Run | None]") -> None:
+        if future in (futures := self._watchers.get(run_id, [])):
+            futures.remove(future)
+            if not futures:
+                del self._watchers[run_id]
+
+    def release_watchers(self) -> None:
+        """Wake everyone who waits for a run, with None."""
+        for run_id in list(self._watchers):
+            self._announce(run_id, None)
+
+    async def plan(self, version: str) -> Plan:
+        known = self._plans.get(version)
+        return known or self._plans.compile(version, await self.store.spec(version))
+
+    async def to_run(self, row: Row) -> Run:
+        plan = await self.plan(row[2])
+        return self.engine.to_run(row, plan)
+
+    async def load(self) -> None:
+        snapshot = await self.store.acquire()
+        seed, lease = secrets.randbits(64), micros(self.lease)
+        engine = Engine(snapshot, self._plans, self._clock.now(), seed=seed, lease=lease)
+        plans = {}
+        for _, definition_id, version, *_ in snapshot.running:
+            current = engine.catalog.by_id[definition_id]
+            plans[version] = (
+                current.plan if current.version == version else await self.plan(version)
+            )
+        engine.set_time(self._clock.now())
+        engine.resume(snapshot, plans)
+        self._engine = engine
+        self._stirred.set()
+
+    async def run(self) -> None:
+        """Drive the loaded engine until cancelled, or until another server takes over."""
+        try:
+            while True:
+                try:
+                    await self._turn()
+                except DeposedError:
+                    raise
+                except Exception as error:
+                    expected = isinstance(error, HeadraceError)
+                    log.error("Reloading from the database: %s", error, exc_info=not expected)
+                    self._discard()
+                    await self._reload()
+        finally:
+            self._clock.alarm(None, self._stirred.set)
+            self._discard()
+
+    async def _turn(self) -> None:
+        engine = self.engine
+        if not self._stirred.is_set():
+            engine.set_time(self._clock.now())
+            self._clock.alarm(engine.until_due(), self._stirred.set)
+            await self._stirred.wait()
+        self._stirred.clear()
+        engine.set_time(self._clock.now())
+        batch = engine.flush()
+        self._committing, self._looks = self._looks, []
+        seen = [_attempt(look) for look, _ in self._committing]
+        if batch.changes:
+            await self.store.commit(engine.epoch, batch.changes)
+        self._act_on(batch)
+        for (_, future), sight in zip(self._committing, seen, strict=True):
+            _resolve(future, sight)
+        self._committing = []
+        if self._errands or engine.admission.hungry:
+            await self._read_for_engine()
+
+    def _act_on(self, batch: Batch) -> None:
+        for link, mail in batch.mail.items():
+            link.deliver(mail)
+        admission = self.engine.admission
+        admission.forget(batch.leaving)
+        for run in batch.leaving:
+            if run.ended is not None and run.id in self._watchers and run.id not in admission.runs:
+                self._announce(run.id, run)
+
+    async def _read_for_engine(self) -> None:
+        for errand, future in self._errands.copy():
+            try:
+                _resolve(future, await errand())
+            except HeadraceError as error:
+                _resolve(future, error)
+            del self._errands[0]
+        admission = self.engine.admission
+        for _ in range(min(len(admission.hungry), _REFILLS_PER_BATCH)):
+            definition, _ = admission.hungry.popitem()
+            rows = await self.store.queued(definition.id, WINDOW)
+            admission.refill(definition, [await self.to_run(row) for row in rows])
+        self._stirred.set()
+
+    async def _reload(self) -> None:
+        pauses = iter(_RELOAD_PAUSES)
+        while True:
+            await asyncio.sleep(next(pauses, _RELOAD_PAUSES[-1]))
+            try:
+                await self.load()
+            except UnavailableError as error:
+                log.debug("Still waiting for the database: %s", error)
+            else:
+                log.info("Reloaded from the database.")
+                return
+
+    def _discard(self) -> None:
+        engine, self._engine = self._engine, None
+        for worker in list(engine.fleet.workers.values()) if engine else ():
+            if worker.link:
+                worker.link.close()
+        error = UnavailableError(
+            "The server could not confirm the write, which may or may not have been stored. "
+            "Try again; an Idempotency-Key makes that safe."
+        )
+        for calls in (self._committing, self._looks, self._errands):
+            for _, future in calls:
+                _resolve(future, error)
+            calls.clear()
+        self.release_watchers()
+
+    def _enlist(self, calls: list[_Call], call: Callable[[], Any]) -> "asyncio.Future[Any]":
+        self.act()
+        future = asyncio.get_running_loop().create_future()
+        calls.append((call, future))
+        return future
+
+    def _announce(self, run_id: int, run: Run | None) -> None:
+        for future in self._watchers.pop(run_id):
+            _resolve(future, run)
+
+
+def _attempt(look: Callable[[], Any]) -> Any:
+    """One caller's failure must not stop the batch."""
+    try:
+        return look()
+    except Exception as error:
+        return error
+
+
+def _resolve(future: "asyncio.Future[Any]", outcome: Any) -> None:
+    if future.done():
+        return
+    if isinstance(outcome, Exception):
+        future.set_exception(outcome)
+    else:
+        future.set_result(outcome)

@@ -1,0 +1,71 @@
+"""The time, and all that the engine has decided since its last batch."""
+
+import random
+from collections import defaultdict
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+from .model import Link, Mail, Run
+from .records import Changes, CounterRecord, Record
+from .timers import Timer, Timers
+
+T = TypeVar("T")
+
+SECOND = 1_000_000
+#: Ids are reserved this far ahead, so that few batches have to store the counter.
+_RESERVE = 10 * SECOND
+
+
+class Moment(NamedTuple):
+    """The wall clock, and a steady one that setting the time does not move."""
+
+    wall: int
+    steady: int
+
+
+class Batch(NamedTuple):
+    """Rows to commit, and what may happen only once they are durable."""
+
+    changes: Changes
+    mail: dict[Link, Mail]
+    #: Runs that ended or went to the queue on disk.
+    leaving: list[Run]
+
+
+class Journal:
+    def __init__(self, moment: Moment, seed: int, last_id: int) -> None:
+        self.now, self.steady = moment
+        self.random = random.Random(seed)
+        self.delays = Timers()
+        #: An ordered set. Rows are read at the flush, so many changes cost one write.
+        self.dirty: dict[Record, None] = {}
+        self.mail: defaultdict[Link, Mail] = defaultdict(Mail)
+        self.leaving: list[Run] = []
+        self._last_id = last_id
+        self._reserved = CounterRecord("id", last_id)
+
+    def save(self, record: Record) -> None:
+        self.dirty[record] = None
+
+    def new_id(self) -> int:
+        """A rising id. It follows the clock, so it won't repeat even in a new database."""
+        self._last_id = new = max(self._last_id + 1, self.now)
+        if new > self._reserved.value:
+            self._reserved.value = new + _RESERVE
+            self.save(self._reserved)
+        return new
+
+    def after(self, delay: int, action: Callable[[T], None], subject: T) -> Timer:
+        return self.delays.add(self.steady + delay, action, subject)
+
+    def take(self) -> Batch:
+        changes: Changes = defaultdict(list)
+        for record in self.dirty:
+            changes[record.table].append(record.table.row(record))
+        batch = Batch(changes, self.mail, self.leaving)
+        self.dirty, self.mail, self.leaving = {}, defaultdict(Mail), []
+        return batch
+
+
+def micros(seconds: float) -> int:
+    return round(seconds * SECOND)

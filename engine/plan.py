@@ -1,0 +1,87 @@
+"""A version of a definition, indexed for running."""
+
+from collections import deque
+from typing import NamedTuple
+from weakref import WeakValueDictionary
+
+import msgspec
+from msgspec.structs import replace
+
+from headrace.dag_dsl.spec import JobSpec, Options, Spec
+
+_decode = msgspec.json.Decoder(Spec).decode
+_DEFAULTS = Options()
+
+
+class Handler(NamedTuple):
+    """What a worker must have to run a node."""
+
+    app: str
+    job: str
+    path: str
+
+
+class Step(msgspec.Struct):
+    """A node of a plan. Parents and children are positions; parents are in order of name."""
+
+    name: str
+    handler: Handler
+    options: Options
+    parents: list[int]
+    children: list[int]
+
+
+class Plan:
+    """A spec that can't be read gives a plan with an `error`, so that it harms nothing else."""
+
+    def __init__(self, version: str, text: str) -> None:
+        self.version = version
+        self.error: str | None = None
+        try:
+            self.spec = _decode(text)
+            self.steps = _steps(self.spec)
+        except (ValueError, KeyError) as error:
+            self.error = f"Its stored version {version} is damaged ({error}). Apply it again."
+            self.spec, self.steps = Spec("damaged", ()), []
+        self.parent_counts = [len(step.parents) for step in self.steps]
+        self.roots = [at for at, count in enumerate(self.parent_counts) if not count]
+
+
+class Plans:
+    """Shares one plan among all its users, and keeps the latest few for readers."""
+
+    def __init__(self) -> None:
+        self._alive: WeakValueDictionary[str, Plan] = WeakValueDictionary()
+        self._recent: deque[Plan] = deque(maxlen=32)
+
+    def get(self, version: str) -> Plan | None:
+        return self._alive.get(version)
+
+    def compile(self, version: str, text: str) -> Plan:
+        plan = self._alive.get(version)
+        if plan is None or plan.error:
+            plan = self._alive[version] = Plan(version, text)
+            self._recent.append(plan)
+        return plan
+
+
+def _steps(spec: Spec) -> list[Step]:
+    jobs: dict[tuple[str, str], JobSpec] = {job.key: job for job in spec.jobs}
+    positions = {node.name: at for at, node in enumerate(spec.nodes)}
+    steps = []
+    for node in spec.nodes:
+        job = jobs.get(node.key)  # None until its code base publishes it.
+        options = job.options if job else _DEFAULTS
+        steps.append(
+            Step(
+                node.name,
+                Handler(node.app, node.job, job.path if job else ""),
+                replace(options, **node.overrides) if node.overrides else options,
+                [positions[parent] for parent in sorted(set(node.parents))],
+                [],
+            )
+        )
+    for at, step in enumerate(steps):
+        for parent in step.parents:
+            steps[parent].children.append(at)
+    return steps
