@@ -1,0 +1,109 @@
+-- Times are microseconds since 1970. There are no foreign keys: a batch is atomic, and the engine
+-- is the only writer. SQLite reads the comment "clustered" as WITHOUT ROWID.
+
+-- Every write checks the epoch, so a server that has been replaced can write nothing.
+CREATE TABLE hr_namespaces (
+    id BIGINT PRIMARY KEY,
+    name TEXT NOT NULL UNIQUE,
+    owner TEXT NOT NULL,
+    epoch BIGINT NOT NULL
+);
+
+CREATE TABLE hr_counters (
+    namespace BIGINT NOT NULL,
+    name TEXT NOT NULL,
+    value BIGINT NOT NULL,
+    PRIMARY KEY (namespace, name)
+) /* clustered */;
+
+CREATE TABLE hr_files (
+    namespace BIGINT NOT NULL,
+    path TEXT NOT NULL,
+    error TEXT,
+    checked BIGINT NOT NULL,
+    PRIMARY KEY (namespace, path)
+);
+
+-- A version is named by the hash of its spec, which is JSON.
+CREATE TABLE hr_versions (
+    namespace BIGINT NOT NULL,
+    version TEXT NOT NULL,
+    definition BIGINT NOT NULL,
+    spec TEXT NOT NULL,
+    created BIGINT NOT NULL,
+    PRIMARY KEY (namespace, version)
+);
+
+-- A workflow's app is empty.
+CREATE TABLE hr_definitions (
+    namespace BIGINT NOT NULL,
+    id BIGINT NOT NULL,
+    app TEXT NOT NULL,
+    name TEXT NOT NULL,
+    version TEXT NOT NULL,
+    file TEXT NOT NULL,
+    PRIMARY KEY (namespace, id),
+    UNIQUE (namespace, app, name)
+) /* clustered */;
+
+CREATE TABLE hr_runs (
+    namespace BIGINT NOT NULL,
+    id BIGINT NOT NULL,
+    definition BIGINT NOT NULL,
+    version TEXT NOT NULL,
+    state TEXT NOT NULL,
+    cause TEXT NOT NULL,
+    input TEXT NOT NULL,
+    scheduled BIGINT NOT NULL,
+    data_time BIGINT NOT NULL,
+    tz TEXT NOT NULL,
+    created BIGINT NOT NULL,
+    started BIGINT,
+    ended BIGINT,
+    reason TEXT,
+    PRIMARY KEY (namespace, id)
+) /* clustered */;
+CREATE INDEX hr_runs_by_definition ON hr_runs (namespace, definition, id);
+CREATE INDEX hr_runs_by_state ON hr_runs (namespace, state, id);
+CREATE INDEX hr_runs_by_both ON hr_runs (namespace, definition, state, id);
+
+-- `position` indexes the nodes of the run's spec. `result` is JSON.
+CREATE TABLE hr_nodes (
+    namespace BIGINT NOT NULL,
+    run_id BIGINT NOT NULL,
+    position BIGINT NOT NULL,
+    state TEXT NOT NULL,
+    attempt BIGINT NOT NULL,
+    attempt_id BIGINT NOT NULL,
+    losses BIGINT NOT NULL,
+    worker TEXT,
+    started BIGINT,
+    ended BIGINT,
+    retry_at BIGINT,
+    result TEXT,
+    error TEXT,
+    traceback TEXT,
+    PRIMARY KEY (namespace, run_id, position)
+) /* clustered */;
+
+CREATE TABLE hr_attempts (
+    namespace BIGINT NOT NULL,
+    run_id BIGINT NOT NULL,
+    position BIGINT NOT NULL,
+    attempt BIGINT NOT NULL,
+    worker TEXT,
+    started BIGINT,
+    ended BIGINT,
+    error TEXT,
+    traceback TEXT,
+    PRIMARY KEY (namespace, run_id, position, attempt)
+) /* clustered */;
+
+CREATE TABLE hr_idempotency (
+    namespace BIGINT NOT NULL,
+    definition BIGINT NOT NULL,
+    token TEXT NOT NULL,
+    run_id BIGINT NOT NULL,
+    created BIGINT NOT NULL,
+    PRIMARY KEY (namespace, definition, token)
+) /* clustered */;

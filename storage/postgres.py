@@ -1,0 +1,125 @@
+"""The PostgreSQL driver. A batch is one statement, and so one round trip and one commit."""
+
+import asyncio
+import itertools
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, Self, get_args, get_type_hints
+from urllib.parse import parse_qsl, quote, urlencode
+
+import asyncpg
+
+from headrace.dag_dsl.errors import ConflictError, DefinitionError, UnavailableError
+from headrace.engine.records import Changes, Row, Table
+
+from .database import CREATE_MIGRATIONS, LAST_MIGRATION, migrations_after, upsert
+
+_TYPES = {int: "bigint", str: "text", bool: "boolean"}
+_MIGRATION_LOCK = int.from_bytes(b"headrace")
+#: Providers put these in their URLs, and asyncpg would send them on as server settings.
+_FOREIGN_PARAMETERS = {"connect_timeout", "channel_binding", "pgbouncer", "gssencmode"}
+_COMMAND_TIMEOUT = 60
+_FAILURES = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError)
+
+
+class Postgres:
+    def __init__(self, url: str) -> None:
+        address, _, query = url.partition("://")[2].partition("?")
+        given = dict(parse_qsl(query))
+        kept = {name: value for name, value in given.items() if name not in _FOREIGN_PARAMETERS}
+        self._settings: dict[str, Any] = {
+            "dsn": f"postgresql://{address}?{urlencode(kept, quote_via=quote)}",
+            "timeout": float(given.get("connect_timeout", 0)) or 10,
+            "command_timeout": _COMMAND_TIMEOUT,
+        }
+        self._readers = asyncpg.create_pool(min_size=0, max_size=4, reset=_keep, **self._settings)
+        self._writer: asyncpg.Connection[Any] | None = None
+        self._writing = asyncio.Lock()
+
+    @classmethod
+    async def open(cls, url: str) -> Self:
+        try:
+            database = cls(url)
+            await database._migrate()
+        except ValueError:
+            # The parser's own message can quote a part of the password.
+            raise DefinitionError(
+                "The database URL is malformed. Write postgresql://USER:PASSWORD@HOST:PORT/NAME, "
+                "with any special characters in the password percent-encoded."
+            ) from None
+        await database._readers
+        return database
+
+    async def read(self, sql: str, *args: object) -> Sequence[Row]:
+        with _translating():
+            return await self._readers.fetch(sql, *args)
+
+    async def change(self, sql: str, *args: object) -> Sequence[Row]:
+        async with self._writing:
+            with _translating():
+                if self._writer is None or self._writer.is_closed():
+                    self._writer = await asyncpg.connect(**self._settings)
+                    # Planning a batch afresh costs more than running a small one.
+                    await self._writer.execute("SET plan_cache_mode = force_generic_plan")
+                try:
+                    return await self._writer.fetch(sql, *args)
+                except BaseException:
+                    self._writer.terminate()
+                    raise
+
+    async def write(self, namespace: int, epoch: int, changes: Changes) -> bool:
+        tables = tuple(sorted(changes, key=id))
+        columns = [column for table in tables for column in zip(*changes[table], strict=True)]
+        return bool(await self.change(_batch(tables), namespace, epoch, *columns))
+
+    async def close(self) -> None:
+        if self._writer:
+            self._writer.terminate()
+        self._readers.terminate()
+
+    async def _migrate(self) -> None:
+        with _translating():
+            untimed: dict[str, Any] = self._settings | {"command_timeout": None}
+            db = await asyncpg.connect(**untimed)
+            try:
+                encoding = await db.fetchval("SHOW server_encoding")
+                if encoding not in ("UTF8", "SQL_ASCII"):
+                    raise ConflictError(
+                        f"The database's encoding is {encoding}, which can't hold every name and "
+                        "result. Create it with ENCODING 'UTF8'."
+                    )
+                async with db.transaction():
+                    await db.execute("SELECT pg_advisory_xact_lock($1)", _MIGRATION_LOCK)
+                    await db.execute(CREATE_MIGRATIONS)
+                    if script := migrations_after(await db.fetchval(LAST_MIGRATION)):
+                        await db.execute(script)
+            finally:
+                db.terminate()
+
+
+async def _keep(_: object) -> None:
+    """Readers leave no session state, so the pool needn't spend a round trip resetting it."""
+
+
+@contextmanager
+def _translating() -> Iterator[None]:
+    try:
+        yield
+    except asyncpg.ClientConfigurationError:
+        raise
+    except _FAILURES as error:
+        raise UnavailableError(f"PostgreSQL failed: {str(error) or 'no answer in time'}") from error
+
+
+@cache
+def _batch(tables: tuple[Table, ...]) -> str:
+    """FOR SHARE makes a takeover wait for this statement, or this statement see the takeover."""
+    parts = ["lease AS (SELECT id FROM hr_namespaces WHERE id = $1 AND epoch = $2 FOR SHARE)"]
+    numbers = itertools.count(3)
+    for table in tables:
+        hints = get_type_hints(table.record)
+        kinds = (_TYPES[(get_args(hints[name]) or (hints[name],))[0]] for name in table.columns)
+        arrays = ", ".join(f"unnest(${next(numbers)}::{kind}[])" for kind in kinds)
+        parts.append(f"{table.name}_ AS ({upsert(table, f'SELECT id, {arrays} FROM lease')})")
+    return f"WITH {', '.join(parts)} SELECT id FROM lease"

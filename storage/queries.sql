@@ -1,0 +1,61 @@
+-- Both databases run these. {hr_runs} stands for the columns of that table's record, in order.
+
+-- name: namespaces
+SELECT name FROM hr_namespaces ORDER BY name;
+
+-- name: acquire
+-- The epoch follows the clock so that it also rises across a restore from a backup. A reload
+-- ($4 false) succeeds only if no other server has taken over since.
+INSERT INTO hr_namespaces AS n (id, name, owner, epoch) VALUES ($3, $1, $2, $3)
+ON CONFLICT (name) DO UPDATE
+SET owner = $2, epoch = CASE WHEN n.epoch < $3 THEN $3 ELSE n.epoch + 1 END
+WHERE $4 OR n.owner = $2
+RETURNING id, epoch;
+
+-- name: counters
+SELECT {hr_counters} FROM hr_counters WHERE namespace = $1;
+
+-- name: files
+SELECT {hr_files} FROM hr_files WHERE namespace = $1 AND error IS NOT NULL;
+
+-- name: definitions
+SELECT {hr_definitions}, hr_versions.spec
+FROM hr_definitions LEFT JOIN hr_versions USING (namespace, version)
+WHERE namespace = $1 ORDER BY hr_definitions.id;
+
+-- name: running
+SELECT {hr_runs} FROM hr_runs WHERE namespace = $1 AND state = 'running' ORDER BY id;
+
+-- name: running_nodes
+-- CROSS JOIN keeps SQLite from scanning every node there ever was.
+SELECT {hr_nodes} FROM hr_runs CROSS JOIN hr_nodes
+WHERE hr_runs.namespace = $1 AND hr_runs.state = 'running'
+  AND hr_nodes.namespace = $1 AND hr_nodes.run_id = hr_runs.id;
+
+-- name: queue_lengths
+-- "+ 0" keeps SQLite from walking all of history for the sake of an index in this order.
+SELECT definition + 0, count(*) FROM hr_runs WHERE namespace = $1 AND state = 'queued'
+GROUP BY definition + 0;
+
+-- name: queued
+SELECT {hr_runs} FROM hr_runs WHERE namespace = $1 AND definition = $2 AND state = 'queued'
+ORDER BY id LIMIT $3;
+
+-- name: spec
+SELECT spec FROM hr_versions WHERE namespace = $1 AND version = $2;
+
+-- name: run
+SELECT {hr_runs} FROM hr_runs WHERE namespace = $1 AND id = $2;
+
+-- name: runs
+SELECT {hr_runs} FROM hr_runs WHERE namespace = $1 /* filters */ ORDER BY id DESC LIMIT $2;
+
+-- name: nodes
+SELECT {hr_nodes} FROM hr_nodes WHERE namespace = $1 AND run_id = $2;
+
+-- name: attempts
+SELECT {hr_attempts} FROM hr_attempts
+WHERE namespace = $1 AND run_id = $2 AND position = $3 AND attempt > $4 ORDER BY attempt LIMIT $5;
+
+-- name: run_for_token
+SELECT run_id FROM hr_idempotency WHERE namespace = $1 AND definition = $2 AND token = $3;
