@@ -5,7 +5,19 @@ from typing import Any, Generic, TypeVar
 
 from msgspec import Struct
 
+from headrace.dag_dsl import errors
+from headrace.dag_dsl.spec import Source
+
 T = TypeVar("T")
+
+#: The HTTP status of each kind of error.
+STATUSES: dict[type[errors.HeadraceError], int] = {
+    errors.NotFoundError: 404,
+    errors.ConflictError: 409,
+    errors.DefinitionError: 422,
+    errors.OverloadedError: 429,
+    errors.UnavailableError: 503,
+}
 
 
 class Waiting(Struct, gc=False):
@@ -74,3 +86,101 @@ class Page(Struct, Generic[T]):
 
     items: list[T]
     next: str | None = None
+
+
+class Definition(Struct):
+    """A workflow, or a job with its `app`."""
+
+    name: str
+    app: str | None
+    description: str
+    version: str
+    file: str
+    concurrency: int | None
+    input: dict[str, Any]
+    running: int
+    queued: int
+
+
+class DefinedNode(Struct):
+    """A node with the options that its next run would have."""
+
+    app: str
+    job: str
+    path: str | None
+    parents: list[str]
+    #: False if no code base has published the job.
+    published: bool
+    description: str
+    params: str
+    retries: int
+    retry_interval: float
+    retry_backoff: float
+    retry_max_interval: float | None
+    timeout: float | None
+
+
+class DefinitionDetail(Definition):
+    nodes: dict[str, DefinedNode]
+
+
+class Worker(Struct):
+    id: str
+    app: str
+    connected: bool
+    #: Zero while it drains.
+    slots: int
+    busy: int
+
+
+class LoadError(Struct):
+    """A file that failed to load. Its last good definitions stay in force."""
+
+    path: str
+    error: str
+    since: datetime
+
+
+class Trigger(Struct, forbid_unknown_fields=True, omit_defaults=True):
+    """The optional body of a request for a run."""
+
+    input: dict[str, Any] | None = None
+    data_time: str | None = None
+
+
+class Apply(Struct, forbid_unknown_fields=True):
+    """What files define. Load errors kept for other files under `root` are cleared."""
+
+    sources: list[Source]
+    root: str | None = None
+
+
+class Applied(Struct):
+    created: list[str]
+    updated: list[str]
+    unchanged: list[str]
+    warnings: list[str]
+    #: Why each refused file changed nothing.
+    errors: dict[str, str]
+
+
+class Heartbeat(Struct, forbid_unknown_fields=True):
+    """Vouches for a worker's process, or reports that it is `gone`."""
+
+    worker: str
+    gone: bool = False
+
+
+class Lease(Struct):
+    """A worker that stays silent for this many seconds is lost."""
+
+    seconds: float
+
+
+class Problem(Struct):
+    """An error, as in RFC 9457."""
+
+    type: str
+    title: str
+    status: int
+    detail: str

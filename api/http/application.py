@@ -1,0 +1,116 @@
+"""Puts the routes behind the token, and turns every error into a problem document."""
+
+import hmac
+import logging
+import re
+from functools import cache, partial
+from http import HTTPStatus
+from typing import Any
+
+import msgspec
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from headrace.client.wire.resources import STATUSES, Problem
+from headrace.dag_dsl.errors import HeadraceError
+
+from ..diagram import Diagrams
+from ..namespaces import Namespaces
+from . import gateway, openapi, routes
+from .routing import DIAGRAMS, NAMESPACES, Call, Route, Routes
+
+log = logging.getLogger("headrace.http")
+
+_encode = msgspec.json.Encoder().encode
+_own = Routes()
+
+
+@_own.add("GET", "/openapi.json", answer=dict[str, Any])
+async def describe(_: Call) -> dict[str, Any]:
+    """Describe this API."""
+    return _document()
+
+
+ROUTES = (*routes.routes, *gateway.routes, *_own)
+
+
+def make_application(namespaces: Namespaces, token: str) -> web.Application:
+    expected = token.encode()
+
+    @web.middleware
+    async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+        try:
+            if request.path != "/healthz":
+                _authenticate(request, expected)
+            return await handler(request)
+        except HeadraceError as error:
+            status = next((code for kind, code in STATUSES.items() if isinstance(error, kind)), 422)
+            return _problem(status, str(error))
+        except web.HTTPException as error:
+            return _problem(error.status, _explain(request, error), error.headers.get("Allow"))
+        except (ConnectionError, web.RequestPayloadError) as error:
+            return _problem(400, f"The request's body could not be read: {error}")
+        except Exception:
+            log.exception("%s %r failed", request.method, request.path)
+            return _problem(500, "The server has a bug. Its log has the traceback.")
+
+    application = web.Application(middlewares=[guard])
+    application[NAMESPACES] = namespaces
+    application[DIAGRAMS] = diagrams = Diagrams()
+    application.on_cleanup.append(lambda _: diagrams.close())
+    application.router.add_get("/healthz", _health)
+    for route in ROUTES:
+        # aiohttp's own pattern would not match a name with braces in it.
+        path = re.sub(r"{(\w+)}", r"{\1:[^/]+}", route.path)
+        application.router.add_route(route.method, path, partial(_serve, route))
+    return application
+
+
+async def _serve(route: Route, request: web.Request) -> web.StreamResponse:
+    answer = await route.handler(Call(route, request))
+    if isinstance(answer, web.StreamResponse):
+        return answer
+    return web.Response(body=_encode(answer), status=route.status, content_type="application/json")
+
+
+async def _health(request: web.Request) -> web.Response:
+    if all(namespace.driver.ready for namespace in request.app[NAMESPACES].open.values()):
+        return web.json_response({"status": "ok"})
+    return _problem(503, "The server can't reach its database.")
+
+
+def _authenticate(request: web.Request, expected: bytes) -> None:
+    scheme, _, given = request.headers.get("Authorization", "").partition(" ")
+    if scheme.lower() != "bearer" or not given:
+        raise web.HTTPUnauthorized(text="Send the token in the header Authorization: Bearer TOKEN.")
+    if not hmac.compare_digest(given.strip().encode(errors="surrogateescape"), expected):
+        raise web.HTTPUnauthorized(
+            text="The token is wrong. It is the server's HEADRACE_TOKEN, "
+            "or else in the file `token` in the server's home."
+        )
+
+
+def _explain(request: web.Request, error: web.HTTPException) -> str:
+    if isinstance(error, web.HTTPNotFound):
+        return f"There is no route {request.path[:200]!r}. /api/v1/openapi.json lists them."
+    if isinstance(error, web.HTTPMethodNotAllowed):
+        return f"This route takes {' or '.join(sorted(error.allowed_methods))}, not {error.method}."
+    return error.text or error.reason
+
+
+def _problem(status: int, detail: str, allow: str | None = None) -> web.Response:
+    headers = {"Allow": allow} if allow else {}
+    if status == 401:
+        headers["WWW-Authenticate"] = "Bearer"
+    elif status in (429, 503):
+        headers["Retry-After"] = "1"
+    detail = detail.encode(errors="backslashreplace").decode()
+    body = _encode(Problem("about:blank", HTTPStatus(status).phrase, status, detail))
+    return web.Response(
+        body=body, status=status, headers=headers, content_type="application/problem+json"
+    )
+
+
+@cache
+def _document() -> dict[str, Any]:
+    return openapi.document(ROUTES)

@@ -1,0 +1,123 @@
+"""Declares a route once, for both aiohttp and the OpenAPI document, and reads its request."""
+
+import codecs
+import math
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any, TypeAlias, TypeVar
+
+import msgspec
+from aiohttp import web
+
+from headrace.dag_dsl.errors import DefinitionError, nearest
+from headrace.dag_dsl.spec import Key
+
+from ..diagram import Diagrams
+from ..namespaces import Namespaces
+from ..operations import Namespace
+
+T = TypeVar("T")
+Handler: TypeAlias = Callable[["Call"], Awaitable[Any]]
+
+PREFIX = "/api/v1"
+MAX_BODY_BYTES = 1024 * 1024
+MAX_WAIT = 3600
+MAX_LIMIT = 1000
+
+NAMESPACES = web.AppKey("namespaces", Namespaces)
+DIAGRAMS = web.AppKey("diagrams", Diagrams)
+
+
+@dataclass(frozen=True)
+class Route:
+    method: str
+    path: str
+    handler: Handler
+    #: The type of the JSON answer, or the media types of another.
+    answer: Any
+    status: int = 200
+    body: Any = None
+    max_body: int = MAX_BODY_BYTES
+    #: Query parameters and headers, beside `namespace`.
+    takes: tuple[str, ...] = ()
+
+
+class Routes(list[Route]):
+    def add(self, method: str, *paths: str, **details: Any) -> Callable[[Handler], Handler]:
+        def register(handler: Handler) -> Handler:
+            self.extend(Route(method, PREFIX + path, handler, **details) for path in paths)
+            return handler
+
+        return register
+
+
+class Call:
+    """A request to a route, with its parts checked as they are read."""
+
+    def __init__(self, route: Route, request: web.Request) -> None:
+        self.route, self.request = route, request
+        self.path, self.query = request.match_info, request.query
+        for name in self.query:
+            if name != "namespace" and name not in route.takes:
+                known = ["namespace", *filter(str.islower, route.takes)]
+                hint = nearest(name, known) or f" This route takes {', '.join(known)}."
+                raise DefinitionError(f"Unknown query parameter {name[:80]!r}.{hint}")
+
+    @property
+    def namespace(self) -> Namespace:
+        return self.request.app[NAMESPACES].get(self.query.get("namespace") or "default")
+
+    async def new_or_old_namespace(self) -> Namespace:
+        name = self.query.get("namespace") or "default"
+        return await self.request.app[NAMESPACES].get_or_create(name)
+
+    @property
+    def key(self) -> Key:
+        return Key(self.path.get("app", ""), self.path["name"])
+
+    @property
+    def wait(self) -> float:
+        return self._number("wait", float, 0, 0, MAX_WAIT)
+
+    @property
+    def paging(self) -> dict[str, Any]:
+        return {
+            "cursor": self.query.get("cursor"),
+            "limit": self._number("limit", int, 100, 1, MAX_LIMIT),
+        }
+
+    async def body(self, kind: type[T]) -> T:
+        """The JSON body. None at all reads as `{}`."""
+        limit, raw = self.route.max_body, bytearray()
+        if (self.request.content_length or 0) > limit:
+            raise _too_large(limit)
+        while chunk := await self.request.content.readany():
+            raw += chunk
+            if len(raw) > limit:
+                raise _too_large(limit)
+        try:
+            return msgspec.json.decode(
+                raw.removeprefix(codecs.BOM_UTF8).strip() or b"{}", type=kind
+            )
+        except msgspec.ValidationError as error:
+            raise DefinitionError(f"The body is not as this route expects: {error}") from None
+        except (ValueError, RecursionError) as error:
+            why = "it is nested too deeply" if isinstance(error, RecursionError) else error
+            raise web.HTTPBadRequest(text=f"The body is not valid JSON in UTF-8: {why}") from None
+
+    def _number(
+        self, name: str, kind: Callable[[Any], T], default: int, least: int, most: int
+    ) -> T:
+        text = self.query.get(name) or default
+        try:
+            number: Any = kind(text)
+        except ValueError:
+            number = math.nan
+        if not least <= number <= most:
+            raise DefinitionError(f"{name} must be a number from {least} to {most}, not {text!r}.")
+        return kind(number)
+
+
+def _too_large(limit: int) -> web.HTTPException:
+    text = f"The body is too large: the limit for this route is {limit:,} bytes."
+    return web.HTTPRequestEntityTooLarge(limit, 0, text=text)
