@@ -1,0 +1,1 @@
+"""The agent that runs an app's jobs."""

@@ -1,0 +1,112 @@
+"""Keeps an executor connected to a server."""
+
+import asyncio
+import logging
+import random
+from contextlib import suppress
+
+import aiohttp
+
+from headrace.client.home import Endpoint
+from headrace.client.wire import protocol as wire
+
+from .executor import Executor, RefusedError
+from .heartbeat import Heartbeat
+
+log = logging.getLogger("headrace.worker")
+
+#: A connection that is silent for this long is pinged, and dropped if half as long again passes.
+PING_SECONDS = 8.0
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 1.0
+
+
+class Agent:
+    def __init__(self, executor: Executor, endpoint: Endpoint) -> None:
+        self._executor, self._endpoint = executor, endpoint
+        self._heartbeat = Heartbeat(endpoint, executor.id)
+        self.connected = False
+        self._ever_connected = False
+        self._complaint = ""
+
+    async def run(self) -> None:
+        """Work until the executor has drained, or until cancelled."""
+        duties = (self._heartbeat.run(), self._stay_connected(), self._executor.drained.wait())
+        tasks = [asyncio.create_task(duty) for duty in duties]
+        try:
+            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            for task in done:
+                task.result()
+        finally:
+            # Disconnect first: the errors of jobs stopped here are not theirs to report.
+            for task in tasks:
+                task.cancel()
+            self._executor.close()
+            await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def _stay_connected(self) -> None:
+        pause = _FIRST_PAUSE
+        async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=10)) as http:
+            while True:
+                for url in self._endpoint.urls():
+                    try:
+                        await self._converse(http, url)
+                    except aiohttp.WSServerHandshakeError as error:
+                        self._turned_away(url, error.status)
+                    except (aiohttp.ClientError, OSError) as error:
+                        self._complain(f"Waiting for the server at {url}: {error or 'no answer'}")
+                    if self.connected:
+                        self.connected, pause = False, _FIRST_PAUSE
+                await asyncio.sleep(pause * random.uniform(0.5, 1))
+                pause = min(2 * pause, _LONGEST_PAUSE)
+
+    async def _converse(self, http: aiohttp.ClientSession, url: str) -> None:
+        async with http.ws_connect(
+            f"{url}/api/v1/workers/connect",
+            params=self._endpoint.query(),
+            headers=self._endpoint.headers(url),
+            heartbeat=PING_SECONDS,
+            compress=0,
+            max_msg_size=wire.MAX_MESSAGE_BYTES,
+            timeout=aiohttp.ClientWSTimeout(ws_close=1),
+        ) as socket:
+            self._heartbeat.refresh()
+            sender = asyncio.create_task(self._send(socket))
+            try:
+                async for message in socket:
+                    if message.type is aiohttp.WSMsgType.BINARY:
+                        self._executor.receive(wire.decode_from_server(message.data))
+                        if not self.connected:
+                            self._announce(url)
+            finally:
+                sender.cancel()
+        self._complain(f"The server at {url} hung up. Reconnecting; jobs carry on.")
+
+    async def _send(self, socket: aiohttp.ClientWebSocketResponse) -> None:
+        with suppress(aiohttp.ClientError, OSError):
+            for message in wire.messages([self._executor.hello()]):
+                await socket.send_bytes(message)
+            async for message in self._executor.outgoing():
+                await socket.send_bytes(message)
+
+    def _announce(self, url: str) -> None:
+        self.connected = self._ever_connected = True
+        self._complaint = ""
+        log.info(
+            "Worker %s of app %r is connected to %s.", self._executor.id, self._executor.app, url
+        )
+
+    def _turned_away(self, url: str, status: int) -> None:
+        fixes = {
+            401: "Set HEADRACE_TOKEN to the server's token.",
+            422: "Check the namespace's name.",
+        }
+        message = f"The server at {url} answered {status}. {fixes.get(status, '')}".strip()
+        # Once it has worked, it may hold results, so it waits for the server to be mended.
+        if status in fixes and not self._ever_connected:
+            raise RefusedError(message)
+        self._complain(message)
+
+    def _complain(self, message: str) -> None:
+        if message != self._complaint:
+            self._complaint = message
+            log.warning("%s", message)

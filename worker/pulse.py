@@ -1,0 +1,59 @@
+"""A small process that vouches for the worker which started it.
+
+Heartbeats come from here because a job can hold the worker's GIL for any length of time. This
+process falls silent while the worker is stopped, and reports it gone the moment that it exits.
+It is run as a script, and reads a line of JSON with its settings each time that they change.
+"""
+
+import json
+import os
+import select
+import sys
+import time
+import urllib.request
+from contextlib import suppress
+from http.client import HTTPException
+from typing import Any
+
+import psutil
+
+_BEATS_PER_LEASE = 5
+_RETRY_SECONDS = 0.5
+_FAREWELL_SECONDS = 30
+
+# Like the worker's own connection, this ignores proxy variables.
+_open = urllib.request.build_opener(urllib.request.ProxyHandler({})).open
+
+
+def beat(settings: dict[str, Any], *, gone: bool = False) -> float | None:
+    """Tell the first server that answers. Returns its lease."""
+    body = json.dumps({"worker": settings["worker"], "gone": gone}).encode()
+    for url, headers in settings["servers"].items():
+        request = urllib.request.Request(url, body, headers | {"Content-Type": "application/json"})
+        with suppress(OSError, HTTPException, ValueError), _open(request, timeout=3) as response:
+            return float(json.load(response)["seconds"])
+    return None
+
+
+def main() -> None:
+    worker = psutil.Process(int(sys.argv[1]))
+    settings: dict[str, Any] | None = None
+    pause, unread = _RETRY_SECONDS, b""
+    # A job's forked child can keep the pipe open, so its end is not the only sign.
+    while os.getppid() == worker.pid:
+        if select.select([0], [], [], pause)[0]:
+            if not (chunk := os.read(0, 65536)):
+                break
+            *lines, unread = (unread + chunk).split(b"\n")
+            settings = json.loads(lines[-1]) if lines else settings
+        with suppress(psutil.NoSuchProcess):
+            if settings and worker.status() != psutil.STATUS_STOPPED:
+                lease = beat(settings)
+                pause = lease / _BEATS_PER_LEASE if lease else min(pause, _RETRY_SECONDS)
+    deadline = time.monotonic() + _FAREWELL_SECONDS
+    while settings and not beat(settings, gone=True) and time.monotonic() < deadline:
+        time.sleep(_RETRY_SECONDS)
+
+
+if __name__ == "__main__":
+    main()

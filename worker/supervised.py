@@ -1,0 +1,77 @@
+"""A worker that `headrace serve` starts and steers through its standard input.
+
+The first line is its orders. Each later line lists the jobs that it should keep taking. If the
+input ends, the server has died: the worker finishes its attempts and stays to hand them to the
+next server, so that they are neither lost nor run again.
+"""
+
+import asyncio
+import os
+import sys
+from pathlib import Path
+from typing import BinaryIO
+
+import msgspec
+import uvloop
+
+from headrace.client.home import Endpoint
+from headrace.dag_dsl.loading import Project
+
+from .executor import Executor
+from .handlers import Handler
+from .logs import log_to_stderr
+from .process import WorkerProcess, import_handlers
+
+#: How long an orphan with nothing left to run waits for a server.
+ORPHAN_SECONDS = 60
+#: The same, when it holds results.
+ORPHAN_SECONDS_WITH_RESULTS = 3600
+
+
+class Orders(msgspec.Struct):
+    worker_id: str
+    app: str
+    project: str
+    files: list[str]
+    slots: int
+    url: str
+    token: str
+    namespace: str
+
+
+async def _obey(process: WorkerProcess, pipe: BinaryIO) -> None:
+    executor, lines = process.executor, asyncio.StreamReader(limit=2**30)
+    await asyncio.get_running_loop().connect_read_pipe(
+        lambda: asyncio.StreamReaderProtocol(lines), pipe
+    )
+    async for line in lines:
+        executor.keep_only(msgspec.json.decode(line))
+    executor.keep_only([])
+    idle = 0
+    while idle < (ORPHAN_SECONDS_WITH_RESULTS if executor.finished else ORPHAN_SECONDS):
+        await asyncio.sleep(1)
+        idle = 0 if executor.running else idle + 1
+    process.quit()
+
+
+async def _work(orders: Orders, handlers: dict[str, Handler], pipe: BinaryIO) -> None:
+    executor = Executor(orders.app, handlers, slots=orders.slots, worker_id=orders.worker_id)
+    process = WorkerProcess(executor, Endpoint(orders.url, orders.token, orders.namespace))
+    obeying = asyncio.create_task(_obey(process, pipe))
+    await process.run()
+    obeying.cancel()
+
+
+def main() -> None:
+    # Unbuffered, so that reading the orders takes no more than their line.
+    pipe = os.fdopen(os.dup(0), "rb", buffering=0)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+    log_to_stderr()
+    orders = msgspec.json.decode(pipe.readline(), type=Orders)
+    handlers = import_handlers(Project(Path(orders.project)), orders.app, orders.files)
+    uvloop.run(_work(orders, handlers, pipe))
+
+
+if __name__ == "__main__":
+    main()
