@@ -1,0 +1,87 @@
+"""The commands that ask a server to do something."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from . import options
+from .options import option
+from .remote import by_name, patiently, with_client
+
+if TYPE_CHECKING:
+    from headrace.client import AsyncClient
+
+_NAMES_SHOWN = 50
+
+
+@click.command()
+@options.path
+@options.load_timeout
+@options.as_json
+@with_client
+async def apply(client: "AsyncClient", path: Path, load_timeout: float, as_json: bool) -> None:
+    """Publish the workflows and jobs in a file or folder.
+
+    A file that fails to load changes nothing; the others are still published.
+    """
+    from headrace.dag_dsl.loading import Project, scan
+
+    from . import display
+
+    sources = await scan(Project(path), timeout=load_timeout)
+    applied = await client.apply(sources, str(path.resolve()))
+    changes = [f"Created {name}" for name in applied.created]
+    changes += [f"Updated {name}" for name in applied.updated]
+    if as_json:
+        display.print_json(applied)
+    else:
+        for change in changes if len(changes) <= _NAMES_SHOWN else ():
+            click.echo(change)
+        counts = map(len, (applied.created, applied.updated, applied.unchanged))
+        click.echo("{:,} new, {:,} changed, {:,} unchanged.".format(*counts))
+    if not (changes or applied.unchanged or applied.errors):
+        applied.warnings.append(f"{path} has no workflow or job under a top-level name.")
+    for kind, messages in (("Warning", applied.warnings), ("Error", applied.errors.values())):
+        for message in dict.fromkeys(messages):
+            click.echo(display.plain(f"{kind}: {message}"), err=True)
+    sys.exit(bool(applied.errors))
+
+
+@click.command()
+@click.argument("name")
+@options.app
+@options.input
+@options.data_time
+@option("--idempotency-key", metavar="KEY", help="The same key gives the same run.")
+@option("--wait", is_flag=True, help="Wait for the end; exit with 0 only on success.")
+@options.as_json
+@options.diagram
+@with_client
+async def trigger(
+    client: "AsyncClient",
+    name: str,
+    app: str | None,
+    wait: bool,
+    as_json: bool,
+    diagram: Path | None,
+    **details: Any,
+) -> None:
+    """Start a run of a workflow, or of APP/JOB."""
+    from . import display
+
+    run = await by_name(name, app, lambda name, app: client.trigger(name, app=app, **details))
+    run_id = run.id
+    if wait:
+        run = await display.follow(run, lambda seconds: patiently(client, run_id, seconds))
+    if wait or as_json:
+        display.show(run, as_json=as_json)
+    else:
+        click.echo(run_id)
+    if diagram:
+        diagram.write_bytes(await client.diagram(run_id, diagram.suffix[1:].lower()))
+    sys.exit(wait and run.state != "succeeded")
+
+
+COMMANDS = (apply, trigger)

@@ -1,0 +1,116 @@
+"""Shows runs on a terminal. Users' text is never read as markup or as escape codes."""
+
+import re
+import time
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
+
+import click
+import msgspec
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.table import Table
+from rich.text import Text
+
+from headrace.client.wire.resources import Node, Run
+
+_STYLES = {
+    "succeeded": "green",
+    "failed": "bold red",
+    "upstream_failed": "red",
+    "running": "cyan",
+    "retrying": "yellow",
+    "queued": "yellow",
+}
+_URGENT = ("failed", "running", "retrying", "queued")
+_ROWS = 30
+_TRACEBACKS = 3
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def plain(text: str) -> str:
+    return _CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
+
+
+def print_json(document: object) -> None:
+    click.echo(msgspec.json.format(msgspec.json.encode(document)))
+
+
+async def follow(run: Run, fetch: Callable[[float], Awaitable[Run]]) -> Run:
+    """Wait for a run's end, with live progress on a terminal. `fetch` waits at most that long."""
+    console = Console(stderr=True)
+    live = Live(console=console, transient=True, auto_refresh=False)
+    pause, said = 0.1, set[str]()
+    with live if console.is_terminal else nullcontext():
+        while run.ended_at is None:
+            began = time.monotonic()
+            if console.is_terminal:
+                live.update(_summary(run, console.height - 4), refresh=True)
+            else:
+                for detail in _stuck(run) - said if pause > 1 else ():
+                    said.add(detail)
+                    click.echo(plain(detail), err=True)
+            run = await fetch(pause)
+            # Large runs are costly to fetch, so they are fetched less often.
+            cost = max(0, time.monotonic() - began - pause)
+            pause = min(30, max(10 * cost, 0.1 if console.is_terminal else 2 * pause))
+    return run
+
+
+def show(run: Run, *, as_json: bool) -> None:
+    if as_json:
+        print_json(run)
+        return
+    console = Console()
+    if not console.is_terminal:
+        console.width = 4000
+    failed = [(name, node) for name, node in run.nodes.items() if node.state == "failed"]
+    for name, node in failed[:_TRACEBACKS]:
+        click.echo(
+            plain(f"{name} failed:\n{(node.traceback or node.error or '').strip()}\n"), err=True
+        )
+    with console.capture() as captured:
+        console.print(_summary(run, _ROWS))
+    click.echo("\n".join(line.rstrip() for line in captured.get().splitlines()))
+
+
+def _stuck(run: Run) -> set[str]:
+    waits = (node.waiting for node in run.nodes.values() if node.waiting)
+    return {wait.detail for wait in waits if wait.reason == "no_worker"}
+
+
+def _summary(run: Run, rows: int) -> RenderableType:
+    nodes = sorted(run.nodes.items(), key=_by_start)
+    lines = []
+    if len(nodes) > rows:
+        last = nodes[::-1]
+        urgent = [item for state in _URGENT for item in nodes if item[1].state == state]
+        nodes = sorted((urgent or last)[: max(1, rows - 1)], key=_by_start)
+        counts = Counter(node.state for node in run.nodes.values())
+        tally = ", ".join(f"{count:,} {state}" for state, count in counts.most_common())
+        lines.append(Text(f"{len(nodes)} of {len(run.nodes):,} nodes shown: {tally}."))
+    table = Table("NODE", "APP", "STATE", "TIME", "RESULT", box=None, pad_edge=False)
+    for name, node in nodes:
+        note = node.waiting.detail if node.waiting else node.error or node.result or ""
+        state = node.state + (f" (attempt {node.attempts})" if node.attempts > 1 else "")
+        styled = Text(state, _STYLES.get(node.state, "dim"))
+        table.add_row(Text(name), Text(node.app), styled, _duration(node), Text(plain(note)))
+    title = Text(f"Run {run.id} of {run.workflow or f'{run.app}/{run.job}'}: ")
+    title.append(run.state, _STYLES.get(run.state))
+    if run.ended_at and run.started_at:
+        title.append(f" in {_duration(run)}")
+    return Group(table, *lines, title)
+
+
+def _by_start(item: tuple[str, Node]) -> tuple[float, str]:
+    name, node = item
+    return node.started_at.timestamp() if node.started_at else float("inf"), name
+
+
+def _duration(timed: Node | Run) -> str:
+    if timed.started_at is None:
+        return ""
+    end = timed.ended_at.timestamp() if timed.ended_at else time.time()
+    seconds = max(0, end - timed.started_at.timestamp())
+    return f"{seconds * 1000:.1f} ms" if seconds < 1 else f"{seconds:.1f} s"

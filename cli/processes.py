@@ -1,0 +1,100 @@
+"""The commands that keep running: `serve` and `worker`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from . import options
+from .options import option
+
+if TYPE_CHECKING:
+    from headrace.client.home import Endpoint
+
+
+@click.command()
+@click.argument("path", required=False, type=click.Path(exists=True, path_type=Path))
+@option("--port", type=click.IntRange(0, 65535), default=8765, help="The port; 0 picks a free one.")
+@option("--host", default="127.0.0.1", help="The address to listen on.")
+@options.home
+@option("--db", metavar="URL", help="A PostgreSQL URL. [default: SQLite in the home]")
+@options.token
+@options.namespace
+@options.slots
+@options.load_timeout
+@option(
+    "--lease",
+    type=click.FloatRange(0.5, 3600),
+    default=20,
+    help="Seconds of silence after which a worker is lost.",
+)
+def serve(
+    path: Path | None,
+    home: str | None,
+    namespace: str,
+    slots: int,
+    load_timeout: float,
+    **rest: Any,
+) -> None:
+    """Serve the API.
+
+    With PATH, also apply its files, start a worker for each app, and reload on every change.
+    """
+    import uvloop
+
+    from headrace.client.home import Home
+    from headrace.local import serving
+    from headrace.local.server import Settings
+    from headrace.worker.logs import log_to_stderr
+
+    log_to_stderr()
+    hosted = serving.Hosted(path.resolve(), namespace, slots, load_timeout) if path else None
+    uvloop.run(serving.serve(Settings(Home(home), **rest), hosted))
+
+
+@click.command()
+@options.path
+@option("--app", required=True, help="The app whose jobs to run.")
+@options.slots
+@option(
+    "--grace",
+    type=click.FloatRange(0),
+    default=30,
+    help="Seconds for which to finish attempts after SIGTERM.",
+)
+@options.load_timeout
+@options.endpoint
+def worker(
+    path: Path, app: str, slots: int, grace: float, load_timeout: float, endpoint: "Endpoint"
+) -> None:
+    """Run the jobs that one app has in PATH."""
+    import uvloop
+
+    from headrace.dag_dsl.errors import nearest
+    from headrace.dag_dsl.loading import Project, scan
+    from headrace.dag_dsl.values import check_name
+    from headrace.worker.executor import Executor
+    from headrace.worker.logs import log_to_stderr
+    from headrace.worker.process import WorkerProcess, import_handlers, jobs_by_app
+
+    log_to_stderr()
+    check_name("app", app)
+    project = Project(path)
+    sources = uvloop.run(scan(project, timeout=load_timeout))
+    errors = [source.error for source in sources if source.error]
+    apps = jobs_by_app(sources)
+    for error in errors:
+        click.echo(f"Error: {error}", err=True)
+    # With no jobs at all, PATH holds plain modules for jobs that are named by their paths.
+    if app not in apps and (apps or errors):
+        hint = nearest(app, apps) or f" Its apps are: {', '.join(apps) or 'none that loaded'}."
+        raise click.ClickException(f"{path} has no job of app {app!r}.{hint}")
+    handlers = import_handlers(project, app, apps.get(app, {}).values())
+
+    async def work() -> None:
+        await WorkerProcess(Executor(app, handlers, slots=slots), endpoint, grace).run()
+
+    uvloop.run(work())
+
+
+COMMANDS = (serve, worker)

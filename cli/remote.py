@@ -1,0 +1,58 @@
+"""Turns a coroutine that uses the client into the body of a command."""
+
+import functools
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from . import options
+
+if TYPE_CHECKING:
+    from headrace.client import AsyncClient
+    from headrace.client.home import Endpoint
+
+T = TypeVar("T")
+
+
+def with_client(command: Callable[..., Coroutine[Any, Any, None]]) -> Callable[..., None]:
+    """Adds the options that locate a server, and passes the command a `client` first."""
+
+    @functools.wraps(command)
+    def wrapper(endpoint: "Endpoint", **rest: Any) -> None:
+        import asyncio
+
+        from headrace.client import AsyncClient
+
+        async def main() -> None:
+            async with AsyncClient(**vars(endpoint)) as client:
+                await command(client, **rest)
+
+        asyncio.run(main())
+
+    return options.endpoint(wrapper)
+
+
+async def by_name(name: str, app: str | None, call: Callable[[str, str | None], Awaitable[T]]) -> T:
+    """Call with a workflow's name or, if there is no such workflow, with the parts of APP/JOB."""
+    from headrace.dag_dsl.errors import NotFoundError
+
+    try:
+        return await call(name, app)
+    except NotFoundError:
+        if app or "/" not in name.strip("/"):
+            raise
+    app, _, job = name.partition("/")
+    return await call(job, app)
+
+
+async def patiently(client: "AsyncClient", run_id: str, wait: float) -> Any:
+    """Fetch a run, riding out a restart of the server."""
+    import asyncio
+
+    from headrace.dag_dsl.errors import UnavailableError
+
+    for _ in range(120):
+        try:
+            return await client.run(run_id, wait=wait)
+        except UnavailableError:
+            await asyncio.sleep(0.5)
+    return await client.run(run_id, wait=wait)

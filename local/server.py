@@ -1,0 +1,86 @@
+"""Wires a database, the engines and the HTTP API into a server."""
+
+import ipaddress
+import socket
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from dataclasses import dataclass, field
+
+from aiohttp import web
+
+from headrace.api.http import make_application
+from headrace.api.namespaces import Namespaces
+from headrace.client.home import DEFAULT_PORT, Home, clean_token
+from headrace.dag_dsl.errors import ConflictError
+from headrace.engine.driver import DEFAULT_LEASE
+from headrace.storage import connect
+
+_BACKLOG = 4096
+
+
+@dataclass(frozen=True)
+class Settings:
+    home: Home
+    db: str | None = field(default=None, repr=False)
+    token: str | None = field(default=None, repr=False)
+    host: str = "127.0.0.1"
+    port: int = DEFAULT_PORT
+    lease: float = DEFAULT_LEASE
+
+
+class Server:
+    """Loaded and driving its engines. It takes requests once it is `listening`."""
+
+    def __init__(self, settings: Settings, listener: socket.socket, namespaces: Namespaces) -> None:
+        self._home, self._listener, self.namespaces = settings.home, listener, namespaces
+        self.token = clean_token(settings.token or settings.home.ensure_token())
+        host, port = listener.getsockname()[:2]
+        address = ipaddress.ip_address(host)
+        if address.is_unspecified:
+            host = "127.0.0.1" if address.version == 4 else "::1"
+        self.url = f"http://[{host}]:{port}" if address.version == 6 else f"http://{host}:{port}"
+
+    @asynccontextmanager
+    async def listening(self) -> AsyncIterator[None]:
+        application = make_application(self.namespaces, self.token)
+        runner = web.AppRunner(
+            application, access_log=None, handler_cancellation=True, shutdown_timeout=1
+        )
+        await runner.setup()
+        try:
+            self._home.write("url", self.url)
+            await web.SockSite(runner, self._listener, backlog=_BACKLOG).start()
+            yield
+        finally:
+            # Stopping the engines first hangs up on workers and answers those who wait.
+            await self.namespaces.stop()
+            await runner.cleanup()
+
+
+@asynccontextmanager
+async def open_server(settings: Settings) -> AsyncIterator[Server]:
+    async with AsyncExitStack() as stack:
+        # The port comes first: a second server must fail before it takes over the database.
+        listener = stack.enter_context(_bind(settings.host, settings.port))
+        settings.home.create()
+        database = await connect(settings.db or settings.home.path / "headrace.db")
+        stack.push_async_callback(database.close)
+        namespaces = Namespaces(database, lease=settings.lease)
+        stack.push_async_callback(namespaces.stop)
+        server = Server(settings, listener, namespaces)
+        await namespaces.start()
+        yield server
+
+
+@contextmanager
+def _bind(host: str, port: int) -> Iterator[socket.socket]:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family, backlog=_BACKLOG)
+    except OSError as error:
+        raise ConflictError(
+            f"Can't listen on {host}:{port}: {error.strerror}. "
+            "Stop what is using it, or choose another --port or --host."
+        ) from None
+    with listener:
+        yield listener

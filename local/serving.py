@@ -1,0 +1,126 @@
+"""What `headrace serve` does: a server and, given a path, its workflows and their workers."""
+
+import asyncio
+import gc
+import logging
+import resource
+import signal
+from collections.abc import Coroutine
+from contextlib import AsyncExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from headrace.api.operations import Namespace
+from headrace.dag_dsl.errors import UnavailableError
+from headrace.worker.process import jobs_by_app
+
+from .server import Server, Settings, open_server
+from .supervisor import Supervisor
+from .watching import Scan, Watcher
+
+log = logging.getLogger("headrace.serve")
+
+
+@dataclass(frozen=True)
+class Hosted:
+    """The files that a server applies and runs itself."""
+
+    path: Path
+    namespace: str
+    slots: int
+    load_timeout: float
+
+
+async def serve(settings: Settings, hosted: Hosted | None = None) -> None:
+    """Serve until SIGINT or SIGTERM. A second signal cuts the workers' grace period short."""
+    main = asyncio.current_task()
+    assert main
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, main.cancel)
+    _raise_file_limit()
+    with suppress(asyncio.CancelledError):
+        async with AsyncExitStack() as stack:
+            server, duties = await _start(stack, settings, hosted)
+            _quieten_collector()
+            where = "HEADRACE_TOKEN" if settings.token else settings.home.path / "token"
+            log.info("Serving on %s. The token is in %s.", server.url, where)
+            ends: list[asyncio.Future[Any]] = [server.namespaces.failure, *duties]
+            done, _ = await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
+            raise done.pop().result()
+
+
+async def _start(
+    stack: AsyncExitStack, settings: Settings, hosted: Hosted | None
+) -> tuple[Server, list[asyncio.Task[None]]]:
+    if hosted is None:
+        server = await stack.enter_async_context(open_server(settings))
+        await stack.enter_async_context(server.listening())
+        return server, []
+    watcher = Watcher(hosted.path, hosted.load_timeout)
+    watching = _background(stack, watcher.run())
+    first = _background(stack, watcher.next())
+    # Leases start to run when the database opens, so the slow part comes before that.
+    await asyncio.wait([watching, first], return_when=asyncio.FIRST_COMPLETED)
+    if watching.done():
+        watching.result()
+    server = await stack.enter_async_context(open_server(settings))
+    namespace = await server.namespaces.get_or_create(hosted.namespace)
+    await _apply(namespace, hosted, first.result())
+    await stack.enter_async_context(server.listening())
+    supervisor = Supervisor(
+        namespace.driver,
+        hosted.path,
+        url=server.url,
+        token=server.token,
+        namespace=hosted.namespace,
+        slots=hosted.slots,
+    )
+    stack.push_async_callback(supervisor.stop)
+
+    async def reload() -> None:
+        scan = first.result()
+        await supervisor.replace(jobs_by_app(scan.sources), scan.unloaded, hosted.load_timeout)
+        while True:
+            scan = await watcher.next()
+            # Workers first, so that a new definition never runs on the old code.
+            await supervisor.replace(jobs_by_app(scan.sources), scan.unloaded, hosted.load_timeout)
+            await _apply(namespace, hosted, scan)
+
+    return server, [watching, _background(stack, reload())]
+
+
+async def _apply(namespace: Namespace, hosted: Hosted, scan: Scan) -> None:
+    root = str(hosted.path) if scan.complete else None
+    while True:
+        try:
+            applied = await namespace.definitions.apply(scan.sources, root)
+            break
+        except UnavailableError:
+            await asyncio.sleep(1)
+    for error in applied.errors.values():
+        log.error("%s", error)
+    for warning in applied.warnings:
+        log.warning("%s", warning)
+    counts = map(len, (applied.created, applied.updated, applied.unchanged))
+    log.info("Applied %s: %d new, %d changed, %d unchanged.", hosted.path, *counts)
+
+
+def _background(stack: AsyncExitStack, duty: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
+    task = asyncio.create_task(duty)
+    stack.push_async_callback(asyncio.wait, [task])
+    stack.callback(task.cancel)
+    return task
+
+
+def _raise_file_limit() -> None:
+    """Each caller who waits for a run holds a socket, and the usual soft limit is 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65536)), hard))
+
+
+def _quieten_collector() -> None:
+    """By default the collector walks every live run several times for each large batch."""
+    gc.freeze()
+    gc.set_threshold(50_000, 10, 10)

@@ -1,0 +1,151 @@
+"""Keeps a worker process running for each app of a project, and replaces them on a reload.
+
+An old worker drains, but it goes on taking the jobs that its successor lacks for as long as they
+are wanted: those of a file that no longer loads, and those that an unfinished run still needs.
+"""
+
+import asyncio
+import logging
+import os
+import signal
+import sys
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from headrace.dag_dsl.errors import UnavailableError
+from headrace.engine.driver import Driver
+from headrace.worker.executor import new_worker_id
+from headrace.worker.process import DEFAULT_GRACE
+from headrace.worker.supervised import Orders
+
+log = logging.getLogger("headrace.serve")
+
+_REVIEW_SECONDS = 2.0
+_LONGEST_PAUSE = 10.0
+
+
+class _Child:
+    def __init__(self, orders: Orders, jobs: Mapping[str, str]) -> None:
+        self.orders = orders
+        #: The jobs that it takes, each with its file.
+        self.jobs = dict(jobs)
+        self.retired = False
+        self.process: asyncio.subprocess.Process | None = None
+
+    def tell(self, message: object) -> None:
+        if self.process and self.process.stdin and not self.process.stdin.is_closing():
+            self.process.stdin.write(msgspec.json.encode(message) + b"\n")
+
+    def signal(self, number: int) -> None:
+        if self.process and self.process.returncode is None:
+            with suppress(ProcessLookupError):
+                self.process.send_signal(number)
+
+
+class Supervisor:
+    def __init__(
+        self, driver: Driver, project: Path, *, url: str, token: str, namespace: str, slots: int
+    ) -> None:
+        self._driver = driver
+        self._template = Orders("", "", str(project), [], slots, url, token, namespace)
+        self._children: dict[_Child, asyncio.Task[None]] = {}
+        self._unloaded: Collection[str] = ()
+        self._review: asyncio.TimerHandle | None = None
+
+    async def replace(
+        self, apps: Mapping[str, Mapping[str, str]], unloaded: Collection[str], patience: float
+    ) -> None:
+        """Start a worker for each app's jobs; once they have connected, retire the old ones."""
+        old, new = list(self._children), []
+        for app, jobs in apps.items():
+            files = list(dict.fromkeys(jobs.values()))
+            new.append(
+                child := _Child(msgspec.structs.replace(self._template, app=app, files=files), jobs)
+            )
+            self._children[child] = asyncio.create_task(self._keep_alive(child))
+        with suppress(TimeoutError):
+            async with asyncio.timeout(patience):
+                while old and not all(map(self._is_connected, new)):  # noqa: ASYNC110
+                    await asyncio.sleep(0.01)
+        self._unloaded = unloaded
+        for child in old:
+            child.retired = True
+            for job in apps.get(child.orders.app, ()):
+                child.jobs.pop(job, None)
+        self._trim_retired()
+
+    async def stop(self) -> None:
+        """Let the workers finish their attempts, within their grace period."""
+        if self._review:
+            self._review.cancel()
+        for child in self._children:
+            child.retired = True
+            child.signal(signal.SIGTERM)
+        tasks = list(self._children.values())
+        try:
+            if tasks:
+                await asyncio.wait(tasks, timeout=DEFAULT_GRACE + 2)
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+
+    def _is_connected(self, child: _Child) -> bool:
+        return self._driver.ready and child.orders.worker_id in self._driver.engine.fleet.workers
+
+    def _trim_retired(self) -> None:
+        retired = [child for child in self._children if child.retired]
+        with suppress(UnavailableError):
+            needed = self._driver.engine.admission.jobs_in_use()
+            for child in retired:
+                child.jobs = {
+                    job: file
+                    for job, file in child.jobs.items()
+                    if file in self._unloaded or needed is None or (child.orders.app, job) in needed
+                }
+        for child in retired:
+            child.tell(list(child.jobs))
+        if self._review:
+            self._review.cancel()
+        if any(child.jobs for child in retired):
+            self._review = asyncio.get_running_loop().call_later(
+                _REVIEW_SECONDS, self._trim_retired
+            )
+
+    async def _keep_alive(self, child: _Child) -> None:
+        loop, pause = asyncio.get_running_loop(), 0.0
+        try:
+            while not child.retired:
+                began = loop.time()
+                status = await self._run_once(child)
+                if not child.retired:
+                    log.warning("The worker of app %r %s. Restarting it.", child.orders.app, status)
+                    # One that got as far as running a job is restarted at once.
+                    pause = 0 if loop.time() - began > 1 else min(2 * pause + 0.05, _LONGEST_PAUSE)
+                    await asyncio.sleep(pause)
+        finally:
+            del self._children[child]
+
+    async def _run_once(self, child: _Child) -> str:
+        process = child.process = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-P", "-m", "headrace.worker.supervised"),
+            stdin=asyncio.subprocess.PIPE,
+            start_new_session=True,  # Ctrl-C reaches the server alone, which stops it in order.
+        )
+        child.orders.worker_id = new_worker_id(process.pid)
+        child.tell(child.orders)
+        try:
+            if child.retired:
+                process.terminate()
+            code = await process.wait()
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            await process.wait()
+        status = f"exited with code {code}" if code >= 0 else f"was killed by signal {-code}"
+        with suppress(UnavailableError):
+            self._driver.act().fleet.lose(child.orders.worker_id, f"its process {status}")
+        return status

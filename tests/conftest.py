@@ -1,0 +1,44 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from tests.support.postgres import Cluster, find_programs
+from tests.support.site import Site
+
+SHARED = Path(__file__).resolve().parents[2] / "shared"
+
+
+def missing(what):
+    """Skip for want of a program, except in CI, where everything must have been installed."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{what} is not installed")
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    if not find_programs():
+        missing("PostgreSQL")
+    with Cluster() as running:
+        yield running
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def db(request):
+    """The URL of an empty PostgreSQL database, or None for SQLite."""
+    return (
+        request.getfixturevalue("cluster").new_database() if request.param == "postgres" else None
+    )
+
+
+@pytest.fixture
+def site(tmp_path):
+    """A site on SQLite, for what does not depend on the database."""
+    with Site(tmp_path) as made:
+        yield made
+
+
+@pytest.fixture
+def each_site(tmp_path, db):
+    """A site on each database in turn."""
+    with Site(tmp_path, db) as made:
+        yield made
