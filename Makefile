@@ -1,0 +1,42 @@
+PYTHON ?= python3
+# Most tests wait on other processes, so there are more of these than cores.
+TEST_WORKERS ?= 4
+BIN := .venv/bin
+
+.PHONY: demo test lint bench constraints dev python
+.NOTPARALLEL:
+
+# `exec` lets a signal that make passes on reach the server, not a shell.
+demo: python
+	@$(PYTHON) scripts/install.py
+	@exec $(BIN)/python scripts/demo.py
+
+# make test ARGS="-k cancel"
+test: lint
+	$(BIN)/python -m pytest -n $(TEST_WORKERS) --dist worksteal $(ARGS)
+
+lint: dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy -p headrace
+	$(BIN)/mypy scripts
+	$(BIN)/lint-imports
+
+# make bench PEERS="dbos temporal" ARGS="--only chain --db postgres"
+bench: dev
+	@exec $(BIN)/python -m benchmarks $(addprefix --peer ,$(PEERS)) $(ARGS)
+
+# Keeps the present pins where it can; ARGS=--upgrade moves them.
+constraints: dev
+	$(BIN)/uv pip compile pyproject.toml --extra dev --universal --python-version 3.11 --quiet \
+		--no-annotate --custom-compile-command "make constraints" -o constraints.txt $(ARGS)
+
+dev: python
+	@sh scripts/system-packages.sh
+	@$(PYTHON) scripts/install.py --dev
+
+python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null || { \
+		echo "Headrace needs Python 3.11 or later, but $(PYTHON) is $$($(PYTHON) -V 2>/dev/null || echo missing)."; \
+		echo "Install one and name it, as in: make $(or $(MAKECMDGOALS),demo) PYTHON=python3.12"; \
+		exit 1; } >&2
