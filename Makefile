@@ -2,6 +2,7 @@ PYTHON ?= python3
 # Most tests wait on other processes, so there are more of these than cores.
 TEST_WORKERS ?= 4
 BIN := .venv/bin
+PACKAGES := $(patsubst %/py.typed,%,$(wildcard */py.typed))
 
 .PHONY: demo test lint bench constraints dev python
 .NOTPARALLEL:
@@ -18,7 +19,7 @@ test: lint
 lint: dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy -p headrace
+	$(BIN)/mypy $(addprefix -p headrace.,$(PACKAGES))
 	$(BIN)/mypy scripts
 	$(BIN)/lint-imports
 

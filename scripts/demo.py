@@ -105,6 +105,9 @@ def main() -> None:
             failures.append(error)
             os.kill(os.getpid(), signal.SIGTERM)
 
+    # Closing the terminal stops the workers too, unless the demo runs under nohup.
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, lambda *_: os.kill(os.getpid(), signal.SIGTERM))
     try:
         listen_where_clients_look()
         threading.Thread(target=tour, daemon=True).start()

@@ -62,10 +62,10 @@ def install(dev: bool) -> None:
     for stamp in stamps:
         stamp.unlink(missing_ok=True)
     run(
-        *(PYTHON, "-m", "pip", "install", "--quiet", "--disable-pip-version-check"),
+        *(PYTHON, "-m", "pip", "install", "-qq", "--disable-pip-version-check"),
         *("--constraint", "constraints.txt", "--config-settings", "editable_mode=strict"),
         *("--editable", ".[dev]" if dev else "."),
-        failure="The install failed; pip says why above. To start afresh, remove .venv.",
+        failure="The install failed. Check that pip can reach its index, or remove .venv.",
     )
     for stamp in stamps:
         stamp.write_text(wanted)
