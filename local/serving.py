@@ -13,7 +13,6 @@ from typing import Any
 
 from headrace.api.operations import Namespace
 from headrace.dag_dsl.errors import UnavailableError
-from headrace.worker.process import jobs_by_app
 
 from .server import Server, Settings, open_server
 from .supervisor import Supervisor
@@ -75,16 +74,17 @@ async def _start(
         token=server.token,
         namespace=hosted.namespace,
         slots=hosted.slots,
+        home=settings.home.path,
     )
     stack.push_async_callback(supervisor.stop)
 
     async def reload() -> None:
         scan = first.result()
-        await supervisor.replace(jobs_by_app(scan.sources), scan.unloaded, hosted.load_timeout)
+        await supervisor.replace(scan.sources, scan.unloaded, hosted.load_timeout)
         while True:
             scan = await watcher.next()
             # Workers first, so that a new definition never runs on the old code.
-            await supervisor.replace(jobs_by_app(scan.sources), scan.unloaded, hosted.load_timeout)
+            await supervisor.replace(scan.sources, scan.unloaded, hosted.load_timeout)
             await _apply(namespace, hosted, scan)
 
     return server, [watching, _background(stack, reload())]

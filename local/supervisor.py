@@ -1,7 +1,8 @@
 """Keeps a worker process running for each app of a project, and replaces them on a reload.
 
 An old worker drains, but it goes on taking the jobs that its successor lacks for as long as they
-are wanted: those of a file that no longer loads, and those that an unfinished run still needs.
+are wanted: those of a file that no longer loads, those that the successor failed to import, and
+those that an unfinished run still needs.
 """
 
 import asyncio
@@ -9,22 +10,24 @@ import logging
 import os
 import signal
 import sys
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 
 from headrace.dag_dsl.errors import UnavailableError
+from headrace.dag_dsl.spec import Source
 from headrace.engine.driver import Driver
 from headrace.worker.executor import new_worker_id
-from headrace.worker.process import DEFAULT_GRACE
+from headrace.worker.process import DEFAULT_GRACE, jobs_by_app
 from headrace.worker.supervised import Orders
 
 log = logging.getLogger("headrace.serve")
 
 _REVIEW_SECONDS = 2.0
 _LONGEST_PAUSE = 10.0
+_LAST_COMMIT_SECONDS = 5.0
 
 
 class _Child:
@@ -47,35 +50,51 @@ class _Child:
 
 class Supervisor:
     def __init__(
-        self, driver: Driver, project: Path, *, url: str, token: str, namespace: str, slots: int
+        self,
+        driver: Driver,
+        project: Path,
+        *,
+        url: str,
+        token: str,
+        namespace: str,
+        slots: int,
+        home: Path,
     ) -> None:
         self._driver = driver
-        self._template = Orders("", "", str(project), [], slots, url, token, namespace)
+        self._template = Orders(
+            "", "", str(project), [], [], slots, url, token, namespace, str(home)
+        )
         self._children: dict[_Child, asyncio.Task[None]] = {}
+        self._apps: Mapping[str, Collection[str]] = {}
         self._unloaded: Collection[str] = ()
         self._review: asyncio.TimerHandle | None = None
 
     async def replace(
-        self, apps: Mapping[str, Mapping[str, str]], unloaded: Collection[str], patience: float
+        self, sources: Sequence[Source], unloaded: Collection[str], patience: float
     ) -> None:
         """Start a worker for each app's jobs; once they have connected, retire the old ones."""
         old, new = list(self._children), []
+        apps = jobs_by_app(sources)
+        specs = (spec for source in sources for spec in source.specs)
+        by_path = {job.key for spec in specs for job in spec.jobs if job.path}
         for app, jobs in apps.items():
-            files = list(dict.fromkeys(jobs.values()))
-            new.append(
-                child := _Child(msgspec.structs.replace(self._template, app=app, files=files), jobs)
+            orders = msgspec.structs.replace(
+                self._template,
+                app=app,
+                files=list(dict.fromkeys(jobs.values())),
+                by_path=[job for job in jobs if (app, job) in by_path],
             )
+            new.append(child := _Child(orders, jobs))
             self._children[child] = asyncio.create_task(self._keep_alive(child))
         with suppress(TimeoutError):
             async with asyncio.timeout(patience):
                 while old and not all(map(self._is_connected, new)):  # noqa: ASYNC110
                     await asyncio.sleep(0.01)
-        self._unloaded = unloaded
+        self._apps, self._unloaded = apps, unloaded
         for child in old:
             child.retired = True
-            for job in apps.get(child.orders.app, ()):
-                child.jobs.pop(job, None)
-        self._trim_retired()
+        # Until the new definitions are applied, a run of an old one can still begin.
+        self._trim_retired(applied=False)
 
     async def stop(self) -> None:
         """Let the workers finish their attempts, within their grace period."""
@@ -92,20 +111,28 @@ class Supervisor:
             for task in tasks:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
+            # Unrecorded, the loss of a killed worker would cost the next server a whole lease.
+            with suppress(UnavailableError, TimeoutError):
+                await asyncio.wait_for(self._driver.durable(lambda: None), _LAST_COMMIT_SECONDS)
 
     def _is_connected(self, child: _Child) -> bool:
         return self._driver.ready and child.orders.worker_id in self._driver.engine.fleet.workers
 
-    def _trim_retired(self) -> None:
+    def _trim_retired(self, *, applied: bool = True) -> None:
         retired = [child for child in self._children if child.retired]
         with suppress(UnavailableError):
-            needed = self._driver.engine.admission.jobs_in_use()
-            for child in retired:
-                child.jobs = {
-                    job: file
-                    for job, file in child.jobs.items()
-                    if file in self._unloaded or needed is None or (child.orders.app, job) in needed
-                }
+            engine, taken = self._driver.engine, set[tuple[str, str]]()
+            needed = engine.admission.jobs_in_use() if applied else None
+            for child in reversed(self._children):
+                app = child.orders.app
+                if child.retired:
+                    child.jobs = {
+                        job: file
+                        for job, file in child.jobs.items()
+                        if (app, job) not in taken and self._is_wanted(app, job, file, needed)
+                    }
+                if worker := engine.fleet.workers.get(child.orders.worker_id):
+                    taken.update((app, job) for job in worker.offer.jobs)
         for child in retired:
             child.tell(list(child.jobs))
         if self._review:
@@ -114,6 +141,12 @@ class Supervisor:
             self._review = asyncio.get_running_loop().call_later(
                 _REVIEW_SECONDS, self._trim_retired
             )
+
+    def _is_wanted(
+        self, app: str, job: str, file: str, needed: Collection[tuple[str, str]] | None
+    ) -> bool:
+        defined = file in self._unloaded or job in self._apps.get(app, ())
+        return defined or needed is None or (app, job) in needed
 
     async def _keep_alive(self, child: _Child) -> None:
         loop, pause = asyncio.get_running_loop(), 0.0
@@ -140,12 +173,12 @@ class Supervisor:
         try:
             if child.retired:
                 process.terminate()
-            code = await process.wait()
+            await process.wait()
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
-            await process.wait()
-        status = f"exited with code {code}" if code >= 0 else f"was killed by signal {-code}"
-        with suppress(UnavailableError):
-            self._driver.act().fleet.lose(child.orders.worker_id, f"its process {status}")
+            code = await process.wait()
+            status = f"exited with code {code}" if code >= 0 else f"was killed by signal {-code}"
+            with suppress(UnavailableError):
+                self._driver.act().fleet.lose(child.orders.worker_id, f"its process {status}")
         return status

@@ -38,10 +38,13 @@ class Watcher:
     async def run(self) -> None:
         # The folder of a single file can be as large as a home directory.
         recursive = self.path.is_dir() or self._root != self.path.parent
+        # Cancelling alone would leave its thread waiting, and the exit with it, for up to 5 s.
+        stop = asyncio.Event()
         changes = awatch(
             self._root,
             watch_filter=_is_code,
             step=25,
+            stop_event=stop,
             recursive=recursive,
             ignore_permission_denied=True,
         )
@@ -52,6 +55,7 @@ class Watcher:
                 await asyncio.wait([scanning])
                 scanning = asyncio.create_task(self._scan())
         finally:
+            stop.set()
             scanning.cancel()
             await asyncio.wait([scanning])
 

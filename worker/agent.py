@@ -21,9 +21,9 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 1.0
 
 
 class Agent:
-    def __init__(self, executor: Executor, endpoint: Endpoint) -> None:
+    def __init__(self, executor: Executor, endpoint: Endpoint, *, supervised: bool = False) -> None:
         self._executor, self._endpoint = executor, endpoint
-        self._heartbeat = Heartbeat(endpoint, executor.id)
+        self._heartbeat = Heartbeat(endpoint, executor.id, supervised=supervised)
         self.connected = False
         self._ever_connected = False
         self._complaint = ""
@@ -45,25 +45,33 @@ class Agent:
 
     async def _stay_connected(self) -> None:
         pause = _FIRST_PAUSE
+        await self._heartbeat.started.wait()
         async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=10)) as http:
             while True:
                 for url in self._endpoint.urls():
+                    headers = self._endpoint.headers(url)
                     try:
-                        await self._converse(http, url)
+                        await self._converse(http, url, headers)
                     except aiohttp.WSServerHandshakeError as error:
-                        self._turned_away(url, error.status)
+                        # A server that starts for the first time has only now made its token.
+                        if headers == self._endpoint.headers(url):
+                            self._turned_away(url, error.status)
                     except (aiohttp.ClientError, OSError) as error:
-                        self._complain(f"Waiting for the server at {url}: {error or 'no answer'}")
+                        self._complain(
+                            f"Waiting for the server at {url}: {str(error) or 'no answer'}"
+                        )
                     if self.connected:
                         self.connected, pause = False, _FIRST_PAUSE
                 await asyncio.sleep(pause * random.uniform(0.5, 1))
                 pause = min(2 * pause, _LONGEST_PAUSE)
 
-    async def _converse(self, http: aiohttp.ClientSession, url: str) -> None:
+    async def _converse(
+        self, http: aiohttp.ClientSession, url: str, headers: dict[str, str]
+    ) -> None:
         async with http.ws_connect(
             f"{url}/api/v1/workers/connect",
             params=self._endpoint.query(),
-            headers=self._endpoint.headers(url),
+            headers=headers,
             heartbeat=PING_SECONDS,
             compress=0,
             max_msg_size=wire.MAX_MESSAGE_BYTES,

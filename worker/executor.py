@@ -37,7 +37,9 @@ class Executor:
         *,
         slots: int = DEFAULT_SLOTS,
         worker_id: str | None = None,
+        by_path: Iterable[str] = (),
     ) -> None:
+        """Any job that has a path is taken. Those named in `by_path` can outlast `keep_only`."""
         self.id = worker_id or new_worker_id(os.getpid())
         self.app = app
         self.running: dict[int, Attempt] = {}
@@ -46,7 +48,7 @@ class Executor:
         self.drained = asyncio.Event()
         self._handlers = handlers
         self._imported: dict[str, Handler] = {}
-        self._offer = wire.Offer(slots, list(handlers), True)
+        self._offer = wire.Offer(slots, [*handlers, *by_path], True)
         self._threads = Threads()
         self._unsent: list[wire.Item] = []
         self._stirred = asyncio.Event()
@@ -88,7 +90,7 @@ class Executor:
 
     def keep_only(self, jobs: Iterable[str]) -> None:
         """Take only these jobs from now on. With none, drain."""
-        kept = [job for job in jobs if job in self._offer.jobs]
+        kept = sorted(set(jobs).intersection(self._offer.jobs))
         self._offer = wire.Offer(self._offer.slots if kept else 0, kept, False)
         self._send(self._offer)
 

@@ -62,7 +62,11 @@ def failure(error: BaseException) -> Verdict:
     frames = error.__traceback__
     while frames and frames.tb_frame.f_globals.get("__package__") == __package__:
         frames = frames.tb_next
-    report = traceback.TracebackException(type(error), error, frames)
+    try:
+        report = traceback.TracebackException(type(error), error, frames)
+    except Exception as trouble:  # Its class has a __getattr__ that raises, for one.
+        stand_in = Exception(f"it can't be printed ({type(trouble).__name__})")
+        report = traceback.TracebackException(type(error), stand_in, frames)
     final, message = isinstance(error, Fail), str(report)
     if not (final and message):
         message = f"{type(error).__name__}: {message}".removesuffix(": ")

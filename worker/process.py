@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import signal
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -14,6 +13,7 @@ from headrace.dag_dsl.spec import Source
 from .agent import Agent
 from .executor import Executor
 from .handlers import Handler, handlers_of
+from .signals import on_stop_signals
 
 log = logging.getLogger("headrace.worker")
 
@@ -46,16 +46,20 @@ class WorkerProcess:
     """On SIGTERM or SIGINT it takes no more work and finishes what it has, for `grace` seconds."""
 
     def __init__(
-        self, executor: Executor, endpoint: Endpoint, grace: float = DEFAULT_GRACE
+        self,
+        executor: Executor,
+        endpoint: Endpoint,
+        grace: float = DEFAULT_GRACE,
+        *,
+        supervised: bool = False,
     ) -> None:
         self.executor, self._grace = executor, grace
-        self.agent = Agent(executor, endpoint)
+        self.agent = Agent(executor, endpoint, supervised=supervised)
         self._task = asyncio.create_task(self.agent.run())
         self._signalled = False
 
     async def run(self) -> None:
-        for number in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(number, self._on_signal)
+        on_stop_signals(self._on_signal)
         await asyncio.wait([self._task])
         if not self._task.cancelled():
             self._task.result()

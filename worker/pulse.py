@@ -36,22 +36,28 @@ def beat(settings: dict[str, Any], *, gone: bool = False) -> float | None:
 
 
 def main() -> None:
-    worker = psutil.Process(int(sys.argv[1]))
+    worker = int(sys.argv[1])
     settings: dict[str, Any] | None = None
     pause, unread = _RETRY_SECONDS, b""
-    # A job's forked child can keep the pipe open, so its end is not the only sign.
-    while os.getppid() == worker.pid:
+    while True:
+        # The settings come first: the worker may have died while this process was starting.
         if select.select([0], [], [], pause)[0]:
             if not (chunk := os.read(0, 65536)):
                 break
             *lines, unread = (unread + chunk).split(b"\n")
             settings = json.loads(lines[-1]) if lines else settings
+        # A job's forked child can keep the pipe open, so its end is not the only sign.
+        if os.getppid() != worker:
+            break
         with suppress(psutil.NoSuchProcess):
-            if settings and worker.status() != psutil.STATUS_STOPPED:
+            if settings and psutil.Process(worker).status() != psutil.STATUS_STOPPED:
                 lease = beat(settings)
                 pause = lease / _BEATS_PER_LEASE if lease else min(pause, _RETRY_SECONDS)
     deadline = time.monotonic() + _FAREWELL_SECONDS
-    while settings and not beat(settings, gone=True) and time.monotonic() < deadline:
+    while settings and not beat(settings, gone=True):
+        # A worker that leaves in order waits for this process, so one try must do.
+        if settings["leaving"] or time.monotonic() > deadline:
+            break
         time.sleep(_RETRY_SECONDS)
 
 

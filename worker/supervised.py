@@ -8,13 +8,15 @@ next server, so that they are neither lost nor run again.
 import asyncio
 import os
 import sys
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO
 
 import msgspec
 import uvloop
 
-from headrace.client.home import Endpoint
+from headrace.client.home import Endpoint, Home
 from headrace.dag_dsl.loading import Project
 
 from .executor import Executor
@@ -33,19 +35,35 @@ class Orders(msgspec.Struct):
     app: str
     project: str
     files: list[str]
+    #: The jobs that are named by their paths.
+    by_path: list[str]
     slots: int
     url: str
     token: str
     namespace: str
+    home: str
 
 
-async def _obey(process: WorkerProcess, pipe: BinaryIO) -> None:
+@dataclass(frozen=True)
+class _OwnServer(Endpoint):
+    """The server that gave the orders or, once it is dead, its home's next on whatever port."""
+
+    dead: asyncio.Event = field(default_factory=asyncio.Event)
+
+    def urls(self) -> list[str]:
+        successor = Home(self.home).read("url") if self.dead.is_set() else None
+        return [successor] if successor else super().urls()
+
+
+async def _obey(process: WorkerProcess, pipe: BinaryIO, server: _OwnServer) -> None:
     executor, lines = process.executor, asyncio.StreamReader(limit=2**30)
     await asyncio.get_running_loop().connect_read_pipe(
         lambda: asyncio.StreamReaderProtocol(lines), pipe
     )
-    async for line in lines:
-        executor.keep_only(msgspec.json.decode(line))
+    with suppress(ConnectionError):
+        async for line in lines:
+            executor.keep_only(msgspec.json.decode(line))
+    server.dead.set()
     executor.keep_only([])
     idle = 0
     while idle < (ORPHAN_SECONDS_WITH_RESULTS if executor.finished else ORPHAN_SECONDS):
@@ -55,9 +73,12 @@ async def _obey(process: WorkerProcess, pipe: BinaryIO) -> None:
 
 
 async def _work(orders: Orders, handlers: dict[str, Handler], pipe: BinaryIO) -> None:
-    executor = Executor(orders.app, handlers, slots=orders.slots, worker_id=orders.worker_id)
-    process = WorkerProcess(executor, Endpoint(orders.url, orders.token, orders.namespace))
-    obeying = asyncio.create_task(_obey(process, pipe))
+    executor = Executor(
+        orders.app, handlers, slots=orders.slots, worker_id=orders.worker_id, by_path=orders.by_path
+    )
+    server = _OwnServer(orders.url, orders.token, orders.namespace, orders.home)
+    process = WorkerProcess(executor, server, supervised=True)
+    obeying = asyncio.create_task(_obey(process, pipe, server))
     await process.run()
     obeying.cancel()
 
