@@ -12,7 +12,7 @@ async def connect(target: str | Path | None) -> Database:
     """Open and migrate a URL's database, a SQLite file or, for None, one in memory."""
     if not isinstance(target, str):
         return SQLite(target)
-    url = target.strip()
+    url = target.strip().removeprefix("jdbc:")
     scheme, _, rest = url.partition("://")
     match scheme.lower().partition("+")[0]:
         case "postgres" | "postgresql" if rest:

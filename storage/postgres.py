@@ -18,21 +18,21 @@ from .database import CREATE_MIGRATIONS, LAST_MIGRATION, migrations_after, upser
 _TYPES = {int: "bigint", str: "text", bool: "boolean"}
 _MIGRATION_LOCK = int.from_bytes(b"headrace")
 #: Providers put these in their URLs, and asyncpg would send them on as server settings.
-_FOREIGN_PARAMETERS = {"connect_timeout", "channel_binding", "pgbouncer", "gssencmode"}
+_FOREIGN_PARAMETERS = {
+    *("connect_timeout", "channel_binding", "gssencmode"),
+    *("keepalives", "keepalives_idle", "keepalives_interval", "keepalives_count"),
+    *("pgbouncer", "supa", "connection_limit", "pool_timeout"),
+}
+#: The names that Prisma, JDBC and SQLAlchemy have for what libpq knows by another.
+_ALIASES = {"schema": "search_path", "currentSchema": "search_path", "ssl": "sslmode"}
+_SSL_MODES = {"true": "require", "false": "disable"}
 _COMMAND_TIMEOUT = 60
 _FAILURES = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError)
 
 
 class Postgres:
     def __init__(self, url: str) -> None:
-        address, _, query = url.partition("://")[2].partition("?")
-        given = dict(parse_qsl(query))
-        kept = {name: value for name, value in given.items() if name not in _FOREIGN_PARAMETERS}
-        self._settings: dict[str, Any] = {
-            "dsn": f"postgresql://{address}?{urlencode(kept, quote_via=quote)}",
-            "timeout": float(given.get("connect_timeout", 0)) or 10,
-            "command_timeout": _COMMAND_TIMEOUT,
-        }
+        self._settings = _settings(url)
         self._readers = asyncpg.create_pool(min_size=0, max_size=4, reset=_keep, **self._settings)
         self._writer: asyncpg.Connection[Any] | None = None
         self._writing = asyncio.Lock()
@@ -42,7 +42,7 @@ class Postgres:
         try:
             database = cls(url)
             await database._migrate()
-        except ValueError:
+        except (ValueError, OverflowError):
             # The parser's own message can quote a part of the password.
             raise DefinitionError(
                 "The database URL is malformed. Write postgresql://USER:PASSWORD@HOST:PORT/NAME, "
@@ -96,6 +96,26 @@ class Postgres:
                         await db.execute(script)
             finally:
                 db.terminate()
+
+
+def _settings(url: str) -> dict[str, Any]:
+    """What asyncpg needs to follow a URL as a provider hands it out."""
+    address, _, query = url.partition("://")[2].partition("?")
+    authority, _, name = address.partition("/")
+    login, at, hosts = authority.rpartition("@")
+    if any("@" in part.partition("=")[0] for part in query.split("&")) or "@" in name:
+        # The rest of the password would be sent, and shown, as the name of something else.
+        raise ValueError("the password has an unquoted / or ?")
+    given = {_ALIASES.get(key, key): value for key, value in parse_qsl(query)}
+    if given.get("sslmode") in _SSL_MODES:
+        given["sslmode"] = _SSL_MODES[given["sslmode"]]
+    kept = {key: value for key, value in given.items() if key not in _FOREIGN_PARAMETERS}
+    address = f"{quote(login, safe='%:')}{at}{hosts}/{name}"
+    return {
+        "dsn": f"postgresql://{address}?{urlencode(kept, quote_via=quote)}",
+        "timeout": float(given.get("connect_timeout", 0)) or 10,
+        "command_timeout": _COMMAND_TIMEOUT,
+    }
 
 
 async def _keep(_: object) -> None:
