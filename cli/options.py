@@ -1,6 +1,7 @@
 """Options that several commands share. Each also has a HEADRACE_* variable."""
 
 import functools
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -10,6 +11,17 @@ import click
 F = TypeVar("F", bound=Callable[..., Any])
 
 DIAGRAM_SUFFIXES = (".svg", ".png", ".dot")
+_MAX_INPUT_FILE_CHARS = 4_000_000
+
+
+class Seconds(click.FloatRange):
+    name = "seconds"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        seconds = super().convert(value, param, ctx)
+        if math.isnan(seconds):  # It compares as inside every range.
+            self.fail(f"{value!r} is not a number.", param, ctx)
+        return seconds
 
 
 def option(flag: str, *names: str, **details: Any) -> Callable[[F], F]:
@@ -27,7 +39,11 @@ def _parse_input(_: click.Context, __: click.Parameter, text: str | None) -> dic
     try:
         if text.startswith("@"):
             with click.open_file(text[1:], encoding="utf-8-sig") as file:
-                text = file.read()
+                text = file.read(_MAX_INPUT_FILE_CHARS + 1)
+            if len(text) > _MAX_INPUT_FILE_CHARS:
+                raise ValueError(
+                    f"The file is over the limit of {_MAX_INPUT_FILE_CHARS:,} characters"
+                )
         return msgspec.json.decode(text, type=dict[str, Any])
     except (ValueError, OSError, RecursionError) as error:
         raise click.BadParameter(
@@ -40,7 +56,7 @@ def _check_diagram(_: click.Context, __: click.Parameter, path: Path | None) -> 
         raise click.BadParameter(f"The name must end in {', '.join(DIAGRAM_SUFFIXES)}.")
     if path and not path.absolute().parent.is_dir():
         raise click.BadParameter(f"The folder {path.parent} does not exist.")
-    return path
+    return path and path.absolute()  # A job may change the working directory.
 
 
 path = click.argument("path", type=click.Path(exists=True, path_type=Path))
@@ -56,7 +72,7 @@ slots = option(
 )
 load_timeout = option(
     "--load-timeout",
-    type=click.FloatRange(0, 3600, min_open=True),
+    type=Seconds(0, 3600, min_open=True),
     default=30,
     help="Seconds that a file may take to import.",
 )

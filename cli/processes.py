@@ -1,5 +1,6 @@
 """The commands that keep running: `serve` and `worker`."""
 
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 @options.load_timeout
 @option(
     "--lease",
-    type=click.FloatRange(0.5, 3600),
+    type=options.Seconds(0.5, 3600),
     default=20,
     help="Seconds of silence after which a worker is lost.",
 )
@@ -58,7 +59,7 @@ def serve(
 @options.slots
 @option(
     "--grace",
-    type=click.FloatRange(0),
+    type=options.Seconds(0),
     default=30,
     help="Seconds for which to finish attempts after SIGTERM.",
 )
@@ -78,6 +79,8 @@ def worker(
     from headrace.worker.process import WorkerProcess, import_handlers, jobs_by_app
 
     log_to_stderr()
+    # What jobs print should reach a pipe or a file as they go, and survive a kill.
+    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     check_name("app", app)
     project = Project(path)
     sources = uvloop.run(scan(project, timeout=load_timeout))

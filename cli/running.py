@@ -2,10 +2,9 @@
 
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import redirect_stdout
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TextIO
 
 import click
 
@@ -40,6 +39,7 @@ def run(
     PATH is a file or a folder. NAME is a workflow or APP/JOB; leave it out if there is only one
     workflow. The exit code is 0 only if the run succeeds.
     """
+    import msgspec
     import uvloop
 
     from headrace.worker.logs import log_to_stderr
@@ -47,10 +47,14 @@ def run(
     from . import display
 
     log_to_stderr()
-    with _stdout_to_stderr():
+    with _take_stdout() as result:
         key, definitions = _load(path, name, app, load_timeout)
         ended, spec = uvloop.run(_run(key, definitions, trigger))
-    display.show(ended, as_json=as_json)
+        if as_json:  # Not through sys.stdout, which a job's thread may still be printing to.
+            click.echo(msgspec.json.format(msgspec.json.encode(ended)), result)
+        else:
+            with redirect_stdout(result):
+                display.show(ended, as_json=False)
     if diagram:
         diagram.write_bytes(uvloop.run(_draw(diagram.suffix[1:].lower(), spec, ended)))
     sys.exit(ended.state != "succeeded")
@@ -130,18 +134,15 @@ async def _draw(format: str, spec: "Spec", ended: "Run") -> bytes:
         await diagrams.close()
 
 
-@contextmanager
-def _stdout_to_stderr() -> Iterator[None]:
-    """What jobs and their subprocesses print must not get mixed into the result."""
-    saved = os.dup(1)
+def _take_stdout() -> TextIO:
+    """Standard output, for the result alone. All else goes to standard error from now on.
+
+    That is never undone, since a job's threads, exit hooks and C buffers outlast its run.
+    """
+    result = os.fdopen(os.dup(1), "w", encoding=sys.stdout.encoding, errors="backslashreplace")
     os.dup2(2, 1)
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
-    try:
-        yield
-    finally:
-        sys.stdout.flush()
-        os.dup2(saved, 1)
-        os.close(saved)
+    return result
 
 
 COMMANDS = (run,)

@@ -80,7 +80,8 @@ def _clean_url(text: str) -> str:
     url = (text if "://" in text else f"http://{text}").rstrip("/")
     with suppress(ValueError):
         parts = urlsplit(url)
-        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+        bare = not (parts.query or parts.fragment or "@" in parts.netloc)
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and bare:
             return parts.geturl()
     raise DefinitionError("A server's URL must look like http://HOST:PORT.")
 

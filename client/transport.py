@@ -10,7 +10,7 @@ import aiohttp
 import msgspec
 from yarl import URL
 
-from headrace.dag_dsl.errors import HeadraceError, UnavailableError
+from headrace.dag_dsl.errors import DefinitionError, HeadraceError, UnavailableError
 
 from .home import Endpoint
 from .wire.resources import STATUSES, Problem
@@ -47,7 +47,13 @@ class Transport:
             self._http = None
 
     async def _json(self, kind: type[T], method: str, *path: str, **details: Any) -> T:
-        return msgspec.json.decode(await self._request(method, *path, **details), type=kind)
+        answer = await self._request(method, *path, **details)
+        try:
+            return msgspec.json.decode(answer, type=kind)
+        except msgspec.DecodeError as error:
+            raise HeadraceError(
+                f"The answer can't be read ({error}). Is it a Headrace server, of this release?"
+            ) from None
 
     async def _request(
         self,
@@ -59,11 +65,13 @@ class Transport:
     ) -> bytes:
         if self._http is None:
             self._http = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0))
-            self._servers = {url: self._endpoint.headers(url) for url in self._endpoint.urls()}
+        servers = self._servers or {
+            url: self._endpoint.headers(url) for url in self._endpoint.urls()
+        }
         route = "/".join(quote(part, safe="", errors="replace") for part in path)
         given = {name: str(value) for name, value in query.items() if value is not None}
         timeout = aiohttp.ClientTimeout(sock_connect=10, sock_read=query.get("wait", 0) + _PATIENCE)
-        for url, authorization in self._servers.items():
+        for url, authorization in servers.items():
             try:
                 async with self._http.request(
                     method,
@@ -82,11 +90,16 @@ class Transport:
                 continue  # Nothing was sent, so another server can't get it twice.
             except (aiohttp.ClientError, TimeoutError) as error:
                 raise UnavailableError(f"The server at {url} did not answer: {error!r}") from None
+            except ValueError as error:
+                raise DefinitionError(f"The request can't be sent: {error}") from None
+            # After a failure the home is read again: its server may have a new port or token.
+            self._servers = {} if response.status == 401 else servers
             if response.status >= 400:
                 raise _error(url, response.status, answer)
             return answer
+        self._servers = {}
         raise UnavailableError(
-            f"Can't connect to a server at {', '.join(self._servers)}. "
+            f"Can't connect to a server at {', '.join(servers)}. "
             "Start one with headrace serve, or name it with --url or HEADRACE_URL."
         )
 

@@ -1,12 +1,14 @@
 """Wires a database, the engines and the HTTP API into a server."""
 
 import ipaddress
+import logging
 import socket
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass, field
 
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 
 from headrace.api.http import make_application
 from headrace.api.namespaces import Namespaces
@@ -16,6 +18,16 @@ from headrace.engine.driver import DEFAULT_LEASE
 from headrace.storage import connect
 
 _BACKLOG = 4096
+
+
+def _is_our_fault(record: logging.LogRecord) -> bool:
+    """Broken HTTP gets its 400. A traceback for it would let anyone flood the log."""
+    error = record.exc_info[1] if record.exc_info else None
+    return not isinstance(error, HttpProcessingError | web.RequestPayloadError)
+
+
+_http_log = logging.getLogger("headrace.http.connection")
+_http_log.addFilter(_is_our_fault)
 
 
 @dataclass(frozen=True)
@@ -44,7 +56,11 @@ class Server:
     async def listening(self) -> AsyncIterator[None]:
         application = make_application(self.namespaces, self.token)
         runner = web.AppRunner(
-            application, access_log=None, handler_cancellation=True, shutdown_timeout=1
+            application,
+            logger=_http_log,
+            access_log=None,
+            handler_cancellation=True,
+            shutdown_timeout=1,
         )
         await runner.setup()
         try:

@@ -62,6 +62,8 @@ class Call:
                 known = ["namespace", *filter(str.islower, route.takes)]
                 hint = nearest(name, known) or f" This route takes {', '.join(known)}."
                 raise DefinitionError(f"Unknown query parameter {name[:80]!r}.{hint}")
+            if len(set(self.query.getall(name))) > 1:
+                raise DefinitionError(f"The query gives {name} several values. Give it once.")
 
     @property
     def namespace(self) -> Namespace:
@@ -114,7 +116,10 @@ class Call:
         except ValueError:
             number = math.nan
         if not least <= number <= most:
-            raise DefinitionError(f"{name} must be a number from {least} to {most}, not {text!r}.")
+            what = "a whole number" if kind is int else "a number"
+            raise DefinitionError(
+                f"{name} must be {what} from {least} to {most}, not {text!r:.80}."
+            )
         return kind(number)
 
 
