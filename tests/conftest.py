@@ -5,6 +5,7 @@ import pytest
 
 from tests.support.postgres import Cluster, find_programs
 from tests.support.site import Site
+from tests.support.stage import Stage
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
@@ -42,3 +43,20 @@ def each_site(tmp_path, db):
     """A site on each database in turn."""
     with Site(tmp_path, db) as made:
         yield made
+
+
+@pytest.fixture(scope="session")
+def shared_site(tmp_path_factory):
+    """One server on SQLite for all the tests that need not stop it."""
+    with Site(tmp_path_factory.mktemp("shared")) as made:
+        made.serve()
+        yield made
+
+
+@pytest.fixture
+def stage(shared_site):
+    """A new namespace on the shared server, which must log no traceback during the test."""
+    before = len(shared_site.log())
+    with Stage(shared_site) as made:
+        yield made
+    assert "Traceback" not in shared_site.log()[before:]

@@ -2,11 +2,12 @@
 
 import os
 import shutil
-import socket
 import subprocess
 import tempfile
 import uuid
 from pathlib import Path
+
+from tests.support.ports import free_port
 
 
 def find_programs():
@@ -15,13 +16,11 @@ def find_programs():
     return Path(found[-1]).resolve().parent if found[-1] else None
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
-
-
 class Cluster:
-    """Listens on loopback only, with fsync on. As root it runs as the user `postgres`."""
+    """Listens on loopback only, with fsync on. As root it runs as the user `postgres`.
+
+    Every role but `postgres` needs its password.
+    """
 
     def __init__(self):
         self.programs = find_programs()
@@ -34,6 +33,8 @@ class Cluster:
         if self._user:
             shutil.chown(self.folder, self._user)
         self._call("initdb", "-Ddata", "-Upostgres", "-Atrust", "-EUTF8", "--no-locale", "-N")
+        rules = self.folder / "data/pg_hba.conf"
+        rules.write_text("host all postgres 127.0.0.1/32 trust\nhost all all 127.0.0.1/32 md5\n")
         self.start()
         return self
 
@@ -50,10 +51,10 @@ class Cluster:
         if (self.folder / "data/postmaster.pid").exists():
             self._call("pg_ctl", "-Ddata", "-mimmediate", "--wait", "stop")
 
-    def new_database(self):
+    def new_database(self, *options):
         """The URL of an empty database."""
         name = f"test_{uuid.uuid4().hex}"
-        self._call("createdb", "-h127.0.0.1", f"-p{self.port}", "-Upostgres", name)
+        self._call("createdb", "-h127.0.0.1", f"-p{self.port}", "-Upostgres", *options, name)
         return f"{self.url.removesuffix('postgres')}{name}"
 
     def _call(self, program, *args):

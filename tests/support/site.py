@@ -1,33 +1,56 @@
 """Real `headrace` processes around one home, port and folder of workflow files."""
 
+import asyncio
 import json
 import os
+import sqlite3
 import subprocess
 import sys
 import textwrap
 import time
 import urllib.error
 import urllib.request
-from contextlib import suppress
+from contextlib import closing, suppress
+from pathlib import Path
 from typing import NamedTuple
 
+import asyncpg
 import psutil
 
 from headrace.client import Client
-from tests.support.postgres import free_port
+from tests.support.ports import free_port
 
 TOKEN = "test-token"
 COMMAND = (sys.executable, "-P", "-m", "headrace.cli")
+EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 _open = urllib.request.build_opener(urllib.request.ProxyHandler({})).open
 
 
-def eventually(check, timeout=30):
+def eventually(check, timeout=60):
     """The first true value of `check`, for what another process gives no signal of."""
     deadline = time.monotonic() + timeout
     while not (value := check()):
         assert time.monotonic() < deadline, f"not true within {timeout} s"
         time.sleep(0.02)
     return value
+
+
+def node_in(client, run_id, name, state, attempts=None):
+    """A node, once it is in this state."""
+
+    def reached():
+        node = client.run(run_id).nodes[name]
+        return node.state == state and attempts in (None, node.attempts) and node
+
+    return eventually(reached)
+
+
+def states(run):
+    return {name: node.state for name, node in run.nodes.items()}
+
+
+def results(run):
+    return {name: node.result for name, node in run.nodes.items()}
 
 
 class Answer(NamedTuple):
@@ -40,10 +63,31 @@ class Answer(NamedTuple):
         return json.loads(self.body)
 
 
+class Entry(NamedTuple):
+    run_id: str
+    node: str
+    attempt: int
+    pid: int
+
+
+async def _fetch(url, statement):
+    db = await asyncpg.connect(url)
+    try:
+        return [tuple(row) for row in await db.fetch(statement)]
+    finally:
+        await db.close()
+
+
+def kill(process):
+    process.kill()
+    process.wait()
+
+
 class Site:
     def __init__(self, folder, db=None):
         self.folder, self.home, self.flows = folder, folder / "home", folder / "flows"
         self.flows.mkdir(parents=True)
+        self.db = db
         self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         self.env = {k: v for k, v in os.environ.items() if not k.startswith("HEADRACE_")} | {
@@ -54,6 +98,9 @@ class Site:
             "HEADRACE_DB": db or "",
             # Marks this site's processes, so that orphans can be found and ended.
             "TEST_SITE": str(folder),
+            "PYTHONPATH": os.pathsep.join(
+                filter(None, [str(Path(__file__).with_name("path")), os.environ.get("PYTHONPATH")])
+            ),
         }
         self.client = Client(self.url, token=TOKEN, namespace="default")
         self._started = []
@@ -63,6 +110,9 @@ class Site:
 
     def __exit__(self, *_):
         self.client.close()
+        self.kill_all()
+
+    def kill_all(self):
         while leftovers := self.processes():
             for process in leftovers:
                 with suppress(psutil.NoSuchProcess):
@@ -87,6 +137,24 @@ class Site:
 
     def log(self):
         return (self.folder / "log").read_text("utf-8")
+
+    def ledger(self):
+        """What jobs have recorded with `kit.note`, in order."""
+        with suppress(FileNotFoundError):
+            *lines, _ = (self.folder / "ledger").read_text("utf-8").split("\n")
+            return [Entry(*json.loads(line)) for line in lines]
+        return []
+
+    def open_gate(self, name="gate"):
+        """Release the jobs that wait in `kit.gate`."""
+        (self.folder / name).touch()
+
+    def sql(self, statement):
+        """Run a statement on the site's database, behind the server's back."""
+        if self.db:
+            return asyncio.run(_fetch(self.db, statement))
+        with closing(sqlite3.connect(self.home / "headrace.db", timeout=60)) as db, db:
+            return db.execute(statement).fetchall()
 
     def start(self, *args, env=None):
         """Start a command in the background, with its output in the log."""
@@ -140,7 +208,8 @@ class Site:
         return process
 
     def http(self, method, path, body=None, headers=None, token=TOKEN):
-        if not (body is None or isinstance(body, bytes)):
+        """A dict goes as JSON, bytes as they are, and an iterator of bytes in chunks."""
+        if isinstance(body, dict | list):
             body = json.dumps(body).encode()
         headers = ({} if token is None else {"Authorization": f"Bearer {token}"}) | (headers or {})
         request = urllib.request.Request(self.url + path, body, headers, method=method)
