@@ -36,10 +36,18 @@ class Watcher:
         return self._latest
 
     async def run(self) -> None:
+        # A cancellation waits up to 5 s for the watching thread, whereas `stop` ends it at once.
+        stop = asyncio.Event()
+        watching = asyncio.create_task(self._watch(stop))
+        try:
+            await asyncio.shield(watching)
+        finally:
+            stop.set()
+            await asyncio.wait([watching])
+
+    async def _watch(self, stop: asyncio.Event) -> None:
         # The folder of a single file can be as large as a home directory.
         recursive = self.path.is_dir() or self._root != self.path.parent
-        # Cancelling alone would leave its thread waiting, and the exit with it, for up to 5 s.
-        stop = asyncio.Event()
         changes = awatch(
             self._root,
             watch_filter=_is_code,
@@ -55,7 +63,6 @@ class Watcher:
                 await asyncio.wait([scanning])
                 scanning = asyncio.create_task(self._scan())
         finally:
-            stop.set()
             scanning.cancel()
             await asyncio.wait([scanning])
 
