@@ -21,6 +21,7 @@ class Namespaces:
         self._database, self._lease, self._clock = database, lease, clock
         self.open: dict[str, Namespace] = {}
         self._tasks: list[asyncio.Task[None]] = []
+        self._ticking = False
         self._opening = asyncio.Lock()
         #: Gets the error with which an engine stops.
         self.failure: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
@@ -28,6 +29,11 @@ class Namespaces:
     async def start(self) -> None:
         for name in dict.fromkeys(["default", *await namespaces(self._database)]):
             await self.get_or_create(name)
+
+    def start_ticking(self) -> None:
+        self._ticking = True
+        for namespace in self.open.values():
+            namespace.driver.start_ticking()
 
     async def stop(self) -> None:
         for task in self._tasks:
@@ -56,6 +62,8 @@ class Namespaces:
             raise OverloadedError(f"A server holds at most {MAX_NAMESPACES:,} namespaces.")
         driver = Driver(NamespaceStore(self._database, name), lease=self._lease, clock=self._clock)
         await driver.load()
+        if self._ticking:
+            driver.start_ticking()
         task = asyncio.create_task(driver.run(), name=f"engine of {name}")
         task.add_done_callback(self._stopped)
         self._tasks.append(task)

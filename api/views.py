@@ -1,18 +1,17 @@
-"""The engine's objects as the documents that users see."""
+"""Runs, backfills and workers as the documents that users see."""
 
 from datetime import datetime
 from typing import Any
 
-from msgspec.structs import asdict
-
 from headrace.client.wire import resources as wire
 from headrace.dag_dsl import values
 from headrace.dag_dsl.times import from_micros, parse_zone
+from headrace.engine.core import Engine
 from headrace.engine.model import Definition, Run, Worker
-from headrace.engine.records import AttemptRecord, RunRecord
+from headrace.engine.records import AttemptRecord, BackfillRecord, RunRecord
 from headrace.engine.routing import Router
 from headrace.engine.states import PENDING
-from headrace.engine.waiting import Reasons, Wait, why_run_waits
+from headrace.engine.waiting import Reasons, Wait, why_backfill_waits, why_run_waits
 
 
 def run_summary(run: RunRecord, of: Definition) -> wire.RunSummary:
@@ -59,36 +58,17 @@ def attempt(record: AttemptRecord) -> wire.Attempt:
     )
 
 
-def definition(of: Definition) -> wire.Definition:
-    spec = of.plan.spec
-    return wire.Definition(
-        name=of.name,
-        app=of.app or None,
-        description=spec.jobs[0].options.description if spec.app else spec.description,
-        version=of.version,
-        file=of.file,
-        concurrency=spec.policy.concurrency,
-        input=values.decode(spec.policy.input),
-        running=len(of.lane.active),
-        queued=of.lane.waiting,
+def backfill(record: BackfillRecord, engine: Engine) -> wire.Backfill:
+    of = engine.catalog.by_id[record.definition]
+    zone = parse_zone(engine.catalog.zone_name(of))
+    running = record.started - record.succeeded - record.failed if record.ended is None else 0
+    return wire.Backfill(
+        *(str(record.id), *_names(of), record.state),
+        *(from_micros(record.first_time, zone), from_micros(record.last_time, zone)),
+        *(record.total, running, record.succeeded, record.failed, record.parallelism),
+        *(from_micros(record.created), _time(record.ended)),
+        _waiting(None if running or record.ended else why_backfill_waits(record, engine)),
     )
-
-
-def definition_detail(of: Definition) -> wire.DefinitionDetail:
-    steps = of.plan.steps
-    published = {job.key for job in of.plan.spec.jobs}
-    nodes = {
-        step.name: wire.DefinedNode(
-            app=step.handler.app,
-            job=step.handler.job,
-            path=step.handler.path or None,
-            parents=[steps[parent].name for parent in step.parents],
-            published=step.handler[:2] in published,
-            **asdict(step.options),
-        )
-        for step in steps
-    }
-    return wire.DefinitionDetail(**asdict(definition(of)), nodes=nodes)
 
 
 def worker(of: Worker) -> wire.Worker:
@@ -97,12 +77,16 @@ def worker(of: Worker) -> wire.Worker:
 
 def _run_fields(run: RunRecord, of: Definition) -> tuple[Any, ...]:
     zone = parse_zone(run.tz)
-    names = (None, of.app, of.name) if of.app else (of.name, None, None)
     return (
-        *(str(run.id), *names, run.version, run.state, run.cause),
+        *(str(run.id), *_names(of), run.version, run.state, run.cause),
+        run.backfill and str(run.backfill),
         *(from_micros(run.scheduled, zone), from_micros(run.data_time, zone)),
         *(from_micros(run.created), _time(run.started), _time(run.ended), run.reason),
     )
+
+
+def _names(of: Definition) -> tuple[str | None, str | None, str | None]:
+    return (None, of.app, of.name) if of.app else (of.name, None, None)
 
 
 def _time(micros: int | None) -> datetime | None:

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from . import clients, processes, running
+from . import clients, processes, running, schedules
 
 
 class _Group(click.Group):
@@ -25,5 +25,5 @@ def main() -> None:
     """Run workflows written as Python files."""
 
 
-for _command in (*running.COMMANDS, *processes.COMMANDS, *clients.COMMANDS):
+for _command in (*running.COMMANDS, *processes.COMMANDS, *clients.COMMANDS, *schedules.COMMANDS):
     main.add_command(_command)

@@ -14,6 +14,9 @@ if TYPE_CHECKING:
     from headrace.client import AsyncClient
 
 _NAMES_SHOWN = 50
+_idempotency_key = option(
+    "--idempotency-key", metavar="KEY", help="The same key gives the same run."
+)
 
 
 @click.command()
@@ -54,7 +57,7 @@ async def apply(client: "AsyncClient", path: Path, load_timeout: float, as_json:
 @options.app
 @options.input
 @options.data_time
-@option("--idempotency-key", metavar="KEY", help="The same key gives the same run.")
+@_idempotency_key
 @option("--wait", is_flag=True, help="Wait for the end; exit with 0 only on success.")
 @options.as_json
 @options.diagram
@@ -74,7 +77,9 @@ async def trigger(
     run = await by_name(name, app, lambda name, app: client.trigger(name, app=app, **details))
     run_id = run.id
     if wait:
-        run = await display.follow(run, lambda seconds: patiently(client, run_id, seconds))
+        run = await display.follow(
+            run, lambda most: patiently(lambda: client.run(run_id, wait=most))
+        )
     if wait or as_json:
         display.show(run, as_json=as_json)
     else:
@@ -84,4 +89,39 @@ async def trigger(
     sys.exit(wait and run.state != "succeeded")
 
 
-COMMANDS = (apply, trigger)
+@click.command()
+@click.argument("name")
+@options.input
+@_idempotency_key
+@options.as_json
+@with_client
+async def event(
+    client: "AsyncClient", name: str, input: Any, idempotency_key: str | None, as_json: bool
+) -> None:
+    """Post an event, which starts all that listen for it."""
+    from . import display
+
+    runs = await client.post_event(name, input, idempotency_key=idempotency_key)
+    if as_json:
+        display.print_json(runs)
+    for run in () if as_json else runs:
+        click.echo(f"Run {run.id} of {display.label(run)}: {run.state}. {run.reason or ''}".strip())
+
+
+@click.command()
+@click.argument("id")
+@with_client
+async def cancel(client: "AsyncClient", id: str) -> None:
+    """Cancel a run or a backfill."""
+    from headrace.dag_dsl.errors import NotFoundError
+
+    try:
+        click.echo(f"Run {(await client.cancel(id)).id} is cancelled.")
+    except NotFoundError as no_run:
+        try:
+            click.echo(f"Backfill {(await client.cancel_backfill(id)).id} is cancelled.")
+        except NotFoundError:
+            raise no_run from None
+
+
+COMMANDS = (apply, trigger, event, cancel)

@@ -13,7 +13,7 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from headrace.client.wire.resources import Node, Run
+from headrace.client.wire.resources import Backfill, Node, Run, RunSummary
 
 _STYLES = {
     "succeeded": "green",
@@ -31,6 +31,10 @@ _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 def plain(text: str) -> str:
     return _CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
+
+
+def label(of: RunSummary | Backfill) -> str:
+    return of.workflow or f"{of.app}/{of.job}"
 
 
 def print_json(document: object) -> None:
@@ -96,7 +100,7 @@ def _summary(run: Run, rows: int) -> RenderableType:
         state = node.state + (f" (attempt {node.attempts})" if node.attempts > 1 else "")
         styled = Text(state, _STYLES.get(node.state, "dim"))
         table.add_row(Text(name), Text(node.app), styled, _duration(node), Text(plain(note)))
-    title = Text(f"Run {run.id} of {run.workflow or f'{run.app}/{run.job}'}: ")
+    title = Text(f"Run {run.id} of {label(run)}: ")
     title.append(run.state, _STYLES.get(run.state))
     if run.ended_at and run.started_at:
         title.append(f" in {_duration(run)}")

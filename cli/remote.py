@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from . import options
 
 if TYPE_CHECKING:
-    from headrace.client import AsyncClient
     from headrace.client.home import Endpoint
 
 T = TypeVar("T")
@@ -44,15 +43,15 @@ async def by_name(name: str, app: str | None, call: Callable[[str, str | None], 
     return await call(job, app)
 
 
-async def patiently(client: "AsyncClient", run_id: str, wait: float) -> Any:
-    """Fetch a run, riding out a restart of the server."""
+async def patiently(fetch: Callable[[], Awaitable[T]]) -> T:
+    """Fetch something, riding out a restart of the server."""
     import asyncio
 
     from headrace.dag_dsl.errors import UnavailableError
 
     for _ in range(120):
         try:
-            return await client.run(run_id, wait=wait)
+            return await fetch()
         except UnavailableError:
             await asyncio.sleep(0.5)
-    return await client.run(run_id, wait=wait)
+    return await fetch()

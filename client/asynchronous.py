@@ -1,16 +1,18 @@
 """The operations of the HTTP API, as coroutines."""
 
 import math
-import time
 from collections.abc import Mapping, Sequence
 from datetime import date, datetime
-from typing import Any
+from time import monotonic
+from typing import Any, TypeVar
 
 from headrace.dag_dsl import values
 from headrace.dag_dsl.spec import Source
 
 from .transport import Transport
 from .wire import resources as wire
+
+Ending = TypeVar("Ending", wire.Run, wire.Backfill)
 
 _LONG_POLL = 50.0
 
@@ -35,24 +37,17 @@ class AsyncClient(Transport):
         wait: float = 0,
     ) -> wire.Run:
         """Start a run. With `wait`, return when it ends or after that many seconds."""
-        if input is not None:
-            values.encode_input(input)  # The encoder would turn NaN into null.
         return await self._json(
             wire.Run,
             *("POST", *_path(name, app), "runs"),
-            body=wire.Trigger(input and dict(input), data_time and str(data_time)),  # type: ignore[arg-type]
-            headers=None if idempotency_key is None else {"Idempotency-Key": idempotency_key},
+            body=wire.Trigger(_checked(input), None if data_time is None else str(data_time)),
+            headers=_idempotent(idempotency_key),
             wait=wait,
         )
 
     async def run(self, run_id: str, *, wait: float = 0) -> wire.Run:
         """A run. With `wait`, which may be `math.inf`, return when it ends or after that long."""
-        deadline = time.monotonic() + wait
-        while True:
-            left = max(0, deadline - time.monotonic())
-            run = await self._json(wire.Run, "GET", "runs", run_id, wait=min(left, _LONG_POLL))
-            if run.ended_at or not left:
-                return run
+        return await self._long_poll(wire.Run, wait, "runs", run_id)
 
     async def wait(self, run_id: str) -> wire.Run:
         """A run, once it has ended."""
@@ -64,12 +59,13 @@ class AsyncClient(Transport):
         *,
         app: str | None = None,
         state: str | None = None,
+        backfill: str | None = None,
         limit: int = 100,
         cursor: str | None = None,
     ) -> wire.Page[wire.RunSummary]:
         """Runs, newest first."""
         which = {"app": app, "job": name} if app else {"workflow": name}
-        page = {"state": state, "limit": limit, "cursor": cursor}
+        page = {"state": state, "backfill": backfill, "limit": limit, "cursor": cursor}
         return await self._json(wire.Page[wire.RunSummary], "GET", "runs", **which, **page)
 
     async def cancel(self, run_id: str) -> wire.Run:
@@ -81,6 +77,70 @@ class AsyncClient(Transport):
 
     async def workers(self) -> list[wire.Worker]:
         return (await self._json(wire.Page[wire.Worker], "GET", "workers")).items
+
+    async def enable(self, name: str, *, app: str | None = None) -> wire.DefinitionDetail:
+        return await self._json(wire.DefinitionDetail, "POST", *_path(name, app), "enable")
+
+    async def disable(self, name: str, *, app: str | None = None) -> wire.DefinitionDetail:
+        return await self._json(wire.DefinitionDetail, "POST", *_path(name, app), "disable")
+
+    async def start_backfill(
+        self,
+        name: str,
+        start: str | date,
+        end: str | date,
+        *,
+        app: str | None = None,
+        time: str | None = None,
+        parallelism: int = 1,
+        depends_on_past: bool = False,
+        input: Mapping[str, Any] | None = None,
+        dry_run: bool = False,
+    ) -> wire.Backfill:
+        """One run a day at `time` or, without it, one for each tick of the schedule."""
+        body = wire.BackfillRequest(
+            str(start), str(end), time, parallelism, depends_on_past, _checked(input), dry_run
+        )
+        return await self._json(wire.Backfill, "POST", *_path(name, app), "backfills", body=body)
+
+    async def backfill(self, backfill_id: str, *, wait: float = 0) -> wire.Backfill:
+        return await self._long_poll(wire.Backfill, wait, "backfills", backfill_id)
+
+    async def cancel_backfill(self, backfill_id: str) -> wire.Backfill:
+        return await self._json(wire.Backfill, "POST", "backfills", backfill_id, "cancel")
+
+    async def post_event(
+        self,
+        name: str,
+        payload: Mapping[str, Any] | None = None,
+        *,
+        idempotency_key: str | None = None,
+    ) -> list[wire.RunSummary]:
+        """Start all that listen for an event, with the payload as their input."""
+        page = await self._json(
+            wire.Page[wire.RunSummary],
+            *("POST", "events", name),
+            body=_checked(payload),
+            headers=_idempotent(idempotency_key),
+        )
+        return page.items
+
+    async def _long_poll(self, kind: type[Ending], wait: float, *path: str) -> Ending:
+        deadline = monotonic() + wait
+        while True:
+            left = max(0, deadline - monotonic())
+            found = await self._json(kind, "GET", *path, wait=min(left, _LONG_POLL))
+            if found.ended_at or not left:
+                return found
+
+
+def _checked(input: Mapping[str, Any] | None) -> dict[str, Any] | None:
+    """The encoder alone would turn NaN into null."""
+    return None if input is None else values.decode(values.encode_input(input))
+
+
+def _idempotent(key: str | None) -> dict[str, str]:
+    return {} if key is None else {"Idempotency-Key": values.check_name("idempotency key's", key)}
 
 
 def _path(name: str, app: str | None) -> tuple[str, ...]:

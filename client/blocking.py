@@ -1,13 +1,12 @@
 """The same operations for code without an event loop."""
 
-import asyncio
 import functools
-import threading
 from collections.abc import Callable, Coroutine
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from .asynchronous import AsyncClient
+from .loop_thread import LoopThread
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -17,11 +16,7 @@ def _blocking(
     method: Callable[Concatenate[AsyncClient, P], Coroutine[Any, Any, T]],
 ) -> Callable[Concatenate["Client", P], T]:
     def call(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        future = asyncio.run_coroutine_threadsafe(method(self._client, *args, **kwargs), self._loop)
-        try:
-            return future.result()
-        finally:
-            future.cancel()
+        return self._loop.run(method(self._client, *args, **kwargs))
 
     functools.update_wrapper(call, method)
     return call
@@ -39,9 +34,7 @@ class Client:
         home: Path | str | None = None,
     ) -> None:
         self._client = AsyncClient(url, token=token, namespace=namespace, home=home)
-        self._loop = asyncio.new_event_loop()
-        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
-        self._thread.start()
+        self._loop = LoopThread()
 
     def __enter__(self) -> Self:
         return self
@@ -50,11 +43,7 @@ class Client:
         self.close()
 
     def close(self) -> None:
-        if not self._loop.is_closed():
-            _blocking(AsyncClient.close)(self)
-            self._loop.call_soon_threadsafe(self._loop.stop)
-            self._thread.join()
-            self._loop.close()
+        self._loop.close(self._client.close)
 
     apply = _blocking(AsyncClient.apply)
     definition = _blocking(AsyncClient.definition)
@@ -65,3 +54,9 @@ class Client:
     cancel = _blocking(AsyncClient.cancel)
     diagram = _blocking(AsyncClient.diagram)
     workers = _blocking(AsyncClient.workers)
+    enable = _blocking(AsyncClient.enable)
+    disable = _blocking(AsyncClient.disable)
+    start_backfill = _blocking(AsyncClient.start_backfill)
+    backfill = _blocking(AsyncClient.backfill)
+    cancel_backfill = _blocking(AsyncClient.cancel_backfill)
+    post_event = _blocking(AsyncClient.post_event)

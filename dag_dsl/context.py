@@ -118,7 +118,7 @@ class Context:
 
     @property
     def trigger(self) -> str:
-        """What started the run."""
+        """What started the run: api, schedule, catch_up, backfill, event or after."""
         return self._run.trigger
 
     @cached_property

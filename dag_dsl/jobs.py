@@ -6,9 +6,10 @@ from collections.abc import Callable
 from typing import Any, Generic, ParamSpec, TypeVar, Unpack, overload
 
 from . import origin, values
+from .calendars import Calendar
 from .chain import Chain
 from .errors import DefinitionError
-from .options import JobOptions, NodeOptions, RunOptions, to_policy
+from .options import JobOptions, NodeOptions, RunOptions, calendars_of, to_policy
 from .spec import JobSpec, NodeSpec, Options, Spec, check_option_names
 
 P = ParamSpec("P")
@@ -26,6 +27,7 @@ class Job(Chain, Generic[P, R]):
         *,
         base: "Job[P, R] | None" = None,
         lone_options: tuple[str, ...] = (),
+        calendars: tuple[Calendar, ...] = (),
     ) -> None:
         if function and not base:
             functools.update_wrapper(self, function, updated=())
@@ -38,6 +40,7 @@ class Job(Chain, Generic[P, R]):
         self.base: Job[P, R] = base or self
         #: The options given that only make sense outside a workflow.
         self.lone_options = lone_options
+        self.calendars = calendars
         self.origin = origin.here()
 
     @property
@@ -97,7 +100,8 @@ class App:
         job_spec, node = JobSpec(self.name, name, path, own), NodeSpec(name, self.name, name)
         spec = Spec(name, (node,), self.name, jobs=(job_spec,), policy=to_policy(options))
         lone = tuple(key for key in options if key in RunOptions.__annotations__)
-        self.jobs.append(job := Job(node, spec, function, lone_options=lone))
+        job = Job(node, spec, function, lone_options=lone, calendars=calendars_of(options))
+        self.jobs.append(job)
         return job
 
     def remote(self, name: str) -> Job[..., Any]:

@@ -80,7 +80,7 @@ class ScheduleSpec(Frozen, frozen=True):
         for option, choices in _CHOICES.items():
             value = getattr(self, option)
             if value not in choices and (value is not None or option != "dialect"):
-                force_setattr(self, option, _choose(option, value, choices))
+                force_setattr(self, option, choose(option, value, choices))
         self._check_kind()
         force_setattr(self, "tz", zone_name(self.tz))
         force_setattr(self, "offset", to_seconds("offset", self.offset, signed=True) or 0.0)
@@ -107,7 +107,7 @@ class ScheduleSpec(Frozen, frozen=True):
                 raise DefinitionError(f"A {self.kind} schedule takes no {field!r}; remove it.")
 
 
-def _choose(option: str, value: object, choices: tuple[str, ...]) -> str:
+def choose(option: str, value: object, choices: tuple[str, ...]) -> str:
     word = str(value).strip().lower().replace("-", "_").replace(" ", "_")
     if word not in choices:
         raise DefinitionError(

@@ -1,8 +1,9 @@
 """The schedules that authors write, and when each one ticks. Nothing here reads the clock."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import date, datetime, time, tzinfo
+from itertools import islice
 from typing import Any, TypedDict, Unpack
 
 from msgspec.structs import replace
@@ -79,20 +80,37 @@ class Schedule(ABC):
 
     def next_after(self, moment: datetime) -> datetime | None:
         """The first tick later than `moment`, in the schedule's zone, as a naive moment is."""
-        return self._shown(self._allowed_from(self._micros(moment) + 1, self._end))
+        return self._shown(self.tick_after(self._micros(moment)))
+
+    def upcoming(self, moment: datetime, count: int) -> list[datetime]:
+        """The next `count` ticks, or fewer if the schedule ends."""
+        ticks = islice(self.ticks(self._micros(moment), self._end), count)
+        return [from_micros(tick, self.zone) for tick in ticks]
 
     def last_until(self, after: datetime, until: datetime) -> datetime | None:
-        """The latest tick later than `after` and no later than `until`, found by bisection."""
-        high = min(self._micros(until), self._end)
-        best = None
-        tick = self._allowed_from(self._micros(after) + 1, high)
+        """The latest tick later than `after` and no later than `until`."""
+        return self._shown(self.last_tick(self._micros(after), self._micros(until)))
+
+    # The engine asks the same questions in microseconds since 1970.
+
+    def tick_after(self, micros: int) -> int | None:
+        return self._allowed_from(micros + 1, self._end)
+
+    def ticks(self, after: int, until: int) -> Iterator[int]:
+        while (tick := self.tick_after(after)) is not None and tick <= until:
+            yield (after := tick)
+
+    def last_tick(self, after: int, until: int) -> int | None:
+        """Found by bisection, so ten years of ticks cost no more than a few."""
+        high, best = min(until, self._end), None
+        tick = self._allowed_from(after + 1, high)
         while tick is not None:
             middle = (tick + high + 1) // 2
             best = self._allowed_from(middle, high)
             if best is None:
                 best, high = tick, middle - 1
             tick = self._allowed_from(best + 1, high)
-        return self._shown(best)
+        return best
 
     def describe(self) -> str:
         """A short line for tables."""
@@ -274,11 +292,11 @@ class FixedDelay(_Periodic):
         self._define("fixed_delay", options, seconds=seconds)
         self._check_fires()
 
-    def next_after(self, moment: datetime) -> datetime | None:
-        """The first allowed instant that is at least the delay after a run's end, `moment`."""
-        return self._shown(self._allowed_from(self._micros(moment) + self._period, self._end))
+    def tick_after(self, micros: int) -> int | None:
+        """The first allowed instant that is at least the delay after a run's end."""
+        return self._allowed_from(micros + self._period, self._end)
 
-    def last_until(self, after: datetime, until: datetime) -> datetime | None:
+    def last_tick(self, after: int, until: int) -> int | None:
         raise DefinitionError("A fixed delay has no ticks of its own: each follows a run's end.")
 
     def _tick_from(self, micros: int) -> int:

@@ -4,7 +4,7 @@ A spec checks its own fields when it is built or decoded. `graph.check` checks i
 """
 
 import re
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 from msgspec import field
 from msgspec.structs import force_setattr
@@ -12,7 +12,12 @@ from msgspec.structs import force_setattr
 from . import values
 from .errors import DefinitionError, nearest
 from .frozen import Frozen
-from .schedule_spec import CalendarSpec, ScheduleSpec
+from .schedule_spec import CalendarSpec, ScheduleSpec, choose
+from .times import zone_name
+
+Period: TypeAlias = Literal["hour", "day", "week", "month"]
+
+MAX_AWAITED = 1000
 
 _PATH = re.compile(r"[^\W\d]\w*(\.\w+)*:[^\W\d]\w*(\.\w+)*")
 
@@ -23,8 +28,13 @@ class Key(NamedTuple):
     app: str
     name: str
 
+    @property
+    def label(self) -> str:
+        """As it is typed in a command."""
+        return f"{self.app}/{self.name}" if self.app else self.name
+
     def __str__(self) -> str:
-        return f"job {f'{self.app}/{self.name}'!r}" if self.app else f"workflow {self.name!r}"
+        return f"{'job' if self.app else 'workflow'} {self.label!r}"
 
 
 class Options(Frozen, frozen=True):
@@ -108,14 +118,44 @@ class Policy(Frozen, frozen=True):
     input: str = "{}"
     schedule: ScheduleSpec | None = None
     enabled: bool = True
+    depends_on_past: bool = False
+    #: The definitions, as (app, name), whose success in one period starts a run.
+    after: tuple[tuple[str, str], ...] = ()
+    per: Period = "day"
+    on_event: tuple[str, ...] = ()
+    #: The zone of a definition that has no schedule to give it one.
+    tz: str | None = None
 
     def __post_init__(self) -> None:
         if self.concurrency is not None:
             values.check_count("concurrency (None for no bound)", self.concurrency, 1)
         if self.input != "{}":
             force_setattr(self, "input", values.encode_input(values.decode(self.input)))
-        if not isinstance(self.enabled, bool):
-            raise DefinitionError(f"enabled must be True or False, not {self.enabled!r}.")
+        for option in ("enabled", "depends_on_past"):
+            if not isinstance(flag := getattr(self, option), bool):
+                raise DefinitionError(f"{option} must be True or False, not {flag!r}.")
+        if self.tz is not None:
+            force_setattr(self, "tz", zone_name(self.tz))
+        if self.schedule and self.tz:
+            raise DefinitionError("Give tz= to the schedule, which sets the zone of the runs.")
+        if self.after or self.on_event or self.per != "day":
+            self._check_events()
+
+    def _check_events(self) -> None:
+        force_setattr(self, "per", choose("per", self.per, get_args(Period)))
+        if self.per != "day" and not self.after:
+            raise DefinitionError("per= is the period for after=; add after=[...] or remove it.")
+        if self.after and self.schedule:
+            raise DefinitionError(
+                "after= and schedule= would each start runs on their own. Keep one of them."
+            )
+        if max(len(self.after), len(self.on_event)) > MAX_AWAITED:
+            raise DefinitionError(f"after= and on_event= take at most {MAX_AWAITED:,} names each.")
+        for app, name in self.after:
+            values.check_name("app", app or name)
+            values.check_name("after=", name)
+        for name in self.on_event:
+            values.check_name("event", name)
 
 
 class Spec(Frozen, frozen=True):
@@ -135,6 +175,8 @@ class Spec(Frozen, frozen=True):
     def __post_init__(self) -> None:
         values.check_name("job" if self.app else "workflow", self.name)
         values.check_text("description", self.description, values.MAX_DESCRIPTION_CHARS)
+        if self.key in self.policy.after:
+            raise DefinitionError(f"The {self.key} can't come after itself; try depends_on_past.")
 
     @property
     def key(self) -> Key:

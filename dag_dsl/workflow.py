@@ -8,7 +8,7 @@ from . import graph, origin, values
 from .chain import Operand, links
 from .errors import DefinitionError
 from .jobs import Job
-from .options import WorkflowOptions, to_policy
+from .options import WorkflowOptions, calendars_of, to_policy
 from .spec import Spec, check_option_names
 from .unused import refuse_if_discarded
 
@@ -40,6 +40,7 @@ class Workflow:
         )
         description = values.plain(options.get("description", ""))
         self.spec = Spec(self.name, nodes, description=description, policy=to_policy(options))
+        self.calendars = calendars_of(options)
         graph.check(self.spec)
 
     def __repr__(self) -> str:

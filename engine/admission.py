@@ -1,17 +1,22 @@
-"""Lets runs start in order, within their definition's concurrency.
+"""Makes runs, and lets them start in order within their definition's concurrency.
 
-Only the head of each queue is in memory. The driver refills it from disk on request.
+Urgent runs go first, then the queue, then backfills. Only the head of each queue is in memory;
+the driver refills it from disk on request.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
+from headrace.dag_dsl import values
 from headrace.dag_dsl.errors import ConflictError, OverloadedError
 
+from . import gaps
+from .catalog import Catalog
 from .journal import Journal
 from .model import Definition, Run
 from .progress import Progress
 from .routing import Router
-from .states import CANCELLED, QUEUED, RUN_MOVES
+from .states import CANCELLED, QUEUED, RUN_MOVES, SKIPPED
 
 WINDOW = 128
 MAX_QUEUED = 1_000_000
@@ -19,56 +24,100 @@ MAX_IN_MEMORY = 250_000
 
 
 class Admission:
-    def __init__(self, journal: Journal, router: Router, lease: int) -> None:
-        self._journal = journal
+    def __init__(self, journal: Journal, catalog: Catalog, router: Router, lease: int) -> None:
+        self._journal, self._catalog = journal, catalog
         self.progress = Progress(journal, router, lease, self._ended)
         #: Running runs, the heads of queues, and runs whose last change is not yet durable.
         self.runs: dict[int, Run] = {}
         #: Definitions whose queue should be refilled from disk.
         self.hungry: dict[Definition, None] = {}
+        self.on_ended: list[Callable[[Run], None]] = []
+        #: Asked for a run when a definition has room and nothing else can start.
+        self.filler: Callable[[Definition], Run | None] = lambda _: None
         self._stirred: dict[Definition, None] = {}
 
-    def check_capacity(self, definition: Definition) -> None:
+    def create(
+        self,
+        definition: Definition,
+        cause: str,
+        *,
+        scheduled: int,
+        data_time: int,
+        input: str | None = None,
+        **marks: Any,
+    ) -> Run:
+        """A run of the current version, to be passed to `submit` or `skip` at once."""
+        plan, journal = definition.plan, self._journal
+        run = Run(
+            *(journal.new_id(), definition.id, plan.version, QUEUED, cause),
+            input or plan.spec.policy.input,
+            *(scheduled, data_time, self._catalog.zone_name(definition), journal.now),
+            **marks,
+            of=definition,
+            plan=plan,
+        )
+        self.runs[run.id] = run
+        journal.save(run)
+        return run
+
+    def overload(self, definition: Definition) -> str | None:
+        """Why the definition can take no more runs, if it can't."""
         if definition.lane.waiting >= MAX_QUEUED:
-            raise OverloadedError(f"The {definition.key} already has {MAX_QUEUED:,} queued runs.")
+            return f"The {definition.key} already has {MAX_QUEUED:,} queued runs."
         if len(self.runs) >= MAX_IN_MEMORY:
-            raise OverloadedError(f"This namespace already has {MAX_IN_MEMORY:,} active runs.")
+            return f"This namespace already has {MAX_IN_MEMORY:,} active runs."
+        return None
+
+    def check_runnable(self, definition: Definition) -> None:
+        if error := definition.plan.error:
+            raise ConflictError(f"The {definition.key} can't run. {error}")
+        if why := self.overload(definition):
+            raise OverloadedError(why)
 
     def submit(self, run: Run) -> None:
         lane = run.of.lane
-        self.runs[run.id] = run
-        self._journal.save(run)
-        if not lane.waiting and has_room(run.of):
+        gap = gaps.earliest(run.of)
+        # What can mend a gap must not wait behind the runs that the gap holds.
+        run.urgent = run.urgent or (gap is not None and run.data_time <= gap)
+        if not lane.waiting and gap is None and has_room(run.of):
             self._start(run)
+            return
+        if run.urgent:
+            lane.urgent[run.id] = run
         elif lane.spilled or len(lane.queue) >= WINDOW:
             lane.spilled += 1
             self._journal.leaving.append(run)
         else:
             lane.queue[run.id] = run
+        self.stir(run.of)
+
+    def skip(self, run: Run, reason: str) -> None:
+        """Keep a new run only as the record of why it did not happen."""
+        self.progress.end(run, SKIPPED, reason)
 
     def cancel(self, run: Run, reason: str) -> None:
         """Cancel a run in memory, or one read from disk while no commit was under way."""
         if run.state == CANCELLED:
             return
         if run.state not in RUN_MOVES:
-            raise ConflictError(f"Run {run.id} has already {run.state}; it can't be cancelled.")
+            raise ConflictError(f"Run {run.id} has ended as {run.state}; it can't be cancelled.")
         self.runs[run.id] = run
-        if run.state == QUEUED and run.of.lane.queue.pop(run.id, None) is None:
-            run.of.lane.spilled -= 1
+        lane = run.of.lane
+        if run.state == QUEUED and not (lane.urgent.pop(run.id, 0) or lane.queue.pop(run.id, 0)):
+            lane.spilled -= 1
         self.progress.cancel(run, reason)
 
     def stir(self, definition: Definition) -> None:
-        """Have the next flush look at this definition's queue."""
+        """Have the next flush look at what this definition can start."""
         self._stirred[definition] = None
 
     def admit(self) -> None:
         while self._stirred:
             stirred, self._stirred = self._stirred, {}
             for definition in stirred:
-                lane = definition.lane
-                while lane.queue and has_room(definition):
-                    self._start(lane.queue.popitem(last=False)[1])
-                if lane.spilled and len(lane.queue) < WINDOW // 2:
+                while has_room(definition) and (run := self._next(definition)):
+                    self._start(run)
+                if definition.lane.spilled and len(definition.lane.queue) < WINDOW // 2:
                     self.hungry[definition] = None
 
     def refill(self, definition: Definition, stored: Sequence[Run]) -> None:
@@ -95,16 +144,37 @@ class Admission:
             return None
         return {step.handler[:2] for plan in plans for step in plan.steps}
 
+    def _next(self, definition: Definition) -> Run | None:
+        lane = definition.lane
+        for run in lane.urgent.values():
+            if gaps.holding(definition, run.data_time) is None:
+                return lane.urgent.pop(run.id)
+        head = next(iter(lane.queue.values()), None)
+        if head and gaps.holding(definition, head.data_time) is None:
+            return lane.queue.pop(head.id)
+        return self.filler(definition) if head or not lane.spilled else None
+
     def _start(self, run: Run) -> None:
         run.of.lane.active[run.id] = run
         self.progress.start(run)
 
     def _ended(self, run: Run) -> None:
         run.of.lane.active.pop(run.id, None)
-        if run.of.lane.waiting:
-            self.stir(run.of)
+        gaps.note_end(self._journal, run)
+        self.stir(run.of)
+        for listener in self.on_ended:
+            listener(run)
 
 
 def has_room(definition: Definition) -> bool:
-    limit = definition.plan.spec.policy.concurrency
+    policy = definition.policy
+    limit = 1 if policy.depends_on_past else policy.concurrency
     return limit is None or len(definition.lane.active) < limit
+
+
+def over_defaults(definition: Definition, given: str) -> str:
+    """A trigger's input over the definition's defaults."""
+    defaults = definition.policy.input
+    if "{}" in (defaults, given):
+        return given if defaults == "{}" else defaults
+    return values.encode_input(values.decode(defaults) | values.decode(given))

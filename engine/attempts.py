@@ -79,7 +79,7 @@ class Attempts:
         node.losses = 0
         timeout = node.step.options.timeout
         if timeout and outcome.elapsed > micros(timeout):
-            self._fail(node, _timed_out(timeout))
+            self._fail_late(node)
         elif outcome.error is not None:
             self._fail(node, outcome.error, outcome.traceback, final=outcome.final)
         else:
@@ -121,10 +121,14 @@ class Attempts:
             self._arm(node, self._lease, self._time_out)
 
     def _time_out(self, node: Node) -> None:
-        assert node.step.options.timeout
         node.ended = self._journal.now
         self._stop(node)
-        self._fail(node, _timed_out(node.step.options.timeout))
+        self._fail_late(node)
+
+    def _fail_late(self, node: Node) -> None:
+        node.timed_out = True
+        timeout = node.step.options.timeout
+        self._fail(node, f"Timed out: the attempt ran past its timeout of {timeout:g} s.")
 
     def _fail(
         self, node: Node, error: str, traceback: str | None = None, *, final: bool = False
@@ -161,6 +165,7 @@ class Attempts:
         fields = (getattr(node, column) for column in AttemptRecord.table.columns)
         self._journal.save(AttemptRecord(*fields))
         node.ended = node.retry_at = node.error = node.traceback = None
+        node.timed_out = False
 
     def _arm(self, node: Node, delay: int, action: Callable[[Node], None]) -> None:
         self._journal.delays.cancel(node.timer)
@@ -180,7 +185,3 @@ def retry_delay(options: Options, attempt: int, chance: random.Random) -> int:
         growth = math.exp(min(100, (attempt - 1) * math.log(options.retry_backoff)))
         delay *= growth * chance.uniform(1, 1 + _JITTER)
     return round(min(delay, cap) * SECOND)
-
-
-def _timed_out(timeout: float) -> str:
-    return f"Timed out: the attempt ran past its timeout of {timeout:g} s."

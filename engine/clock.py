@@ -8,6 +8,9 @@ from typing import Protocol
 
 from .journal import Moment
 
+#: The wall clock can be set while the loop sleeps, so it is read at least this often.
+_LONGEST_SLEEP = 1.0
+
 
 class Clock(Protocol):
     def now(self) -> Moment: ...
@@ -28,5 +31,5 @@ class SystemClock:
             self._handle.cancel()
         if delay is not None:
             # uvloop counts whole milliseconds, and rounding down would spin.
-            seconds = math.ceil(max(0, delay) / 1000) / 1000
+            seconds = min(_LONGEST_SLEEP, math.ceil(max(0, delay) / 1000) / 1000)
             self._handle = asyncio.get_running_loop().call_later(seconds, ring)

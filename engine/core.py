@@ -6,20 +6,21 @@ shown to anyone, before its rows are durable.
 """
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
-from headrace.dag_dsl import values
-from headrace.dag_dsl.errors import ConflictError
-from headrace.dag_dsl.spec import Key, Source
+from headrace.dag_dsl.spec import Key, Policy, Source
 
-from .admission import Admission
+from .admission import Admission, over_defaults
+from .backfills import Backfills
 from .catalog import Catalog
-from .journal import Batch, Journal, Moment
-from .model import Run
+from .events import Events
+from .journal import Batch, Journal, Moment, micros
+from .model import Definition, Run
 from .plan import Plan, Plans
 from .publishing import Published, Publisher
 from .records import IdempotencyRecord, Row, Snapshot
 from .routing import Router
+from .scheduling import Scheduler
 from .states import QUEUED
 
 
@@ -28,27 +29,34 @@ class Engine:
         self, snapshot: Snapshot, plans: Plans, moment: Moment, *, seed: int, lease: int
     ) -> None:
         self.epoch = snapshot.epoch
-        counters = {name: value for name, value in snapshot.counters}  # noqa: C416
-        self.journal = Journal(moment, seed, counters.get("id", 0))
-        self.catalog = Catalog(plans, snapshot.definitions, snapshot.files)
-        self.router = Router(self.journal.random)
-        self.admission = Admission(self.journal, self.router, lease)
-        self.fleet = self.admission.progress.fleet
-        self._publisher = Publisher(self.journal, self.catalog)
+        counters = {row[0]: row[1] for row in snapshot.counters}
+        self.journal = journal = Journal(moment, seed, counters.get("id", 0))
+        self.catalog = catalog = Catalog(plans, snapshot)
+        self.router = Router(journal.random)
+        self.admission = admission = Admission(journal, catalog, self.router, lease)
+        self.fleet = admission.progress.fleet
+        self.scheduler = Scheduler(journal, catalog, admission)
+        self.backfills = Backfills(journal, catalog, admission, snapshot.backfills)
+        self.events = Events(journal, catalog, admission, snapshot.periods)
+        self._publisher = Publisher(journal, catalog, self._changed)
 
     def resume(self, snapshot: Snapshot, plans: Mapping[str, Plan]) -> None:
-        """Take up the unfinished runs, given the plan of each running one."""
-        nodes: defaultdict[int, list[Row]] = defaultdict(list)
-        for row in snapshot.nodes:
-            nodes[row[0]].append(row)
-        for row in snapshot.running:
-            run = self.to_run(row, plans[row[2]])
-            self.admission.runs[run.id] = run.of.lane.active[run.id] = run
-            self.admission.progress.resume(run, nodes.pop(run.id, ()))
+        """Take up the unfinished runs, given the plan of each one in the snapshot."""
         for definition_id, count in snapshot.queued:
             definition = self.catalog.by_id[definition_id]
             definition.lane.spilled = count
             self.admission.stir(definition)
+        nodes: defaultdict[int, list[Row]] = defaultdict(list)
+        for row in snapshot.nodes:
+            nodes[row[0]].append(row)
+        for row in sorted(snapshot.runs, key=lambda row: int(row[0])):
+            run = self.admission.runs[row[0]] = self.to_run(row, plans[row[2]])
+            if run.state == QUEUED:
+                run.of.lane.urgent[run.id] = run
+                self.admission.stir(run.of)
+            else:
+                run.of.lane.active[run.id] = run
+                self.admission.progress.resume(run, nodes.pop(run.id, ()))
 
     def to_run(self, row: Row, plan: Plan) -> Run:
         return Run(*row, of=self.catalog.by_id[row[1]], plan=plan)
@@ -58,8 +66,10 @@ class Engine:
 
     def publish(self, sources: Sequence[Source], root: str | None = None) -> Published:
         report = self._publisher.publish(sources, root)
-        for definition in report.updated:
-            self.admission.stir(definition)  # Its concurrency may have grown.
+        moved = self.scheduler.calendars_changed(report.calendars) if report.calendars else []
+        for each in dict.fromkeys((*report.created, *report.updated, *moved)):
+            if each.policy.schedule and each.enabled and not (each.next_tick or each.tick_run):
+                report.warnings.append(f"The schedule of {each.key} has no tick left to come.")
         return report
 
     def trigger(
@@ -67,36 +77,68 @@ class Engine:
     ) -> Run:
         """Ask for a run. The caller has made sure that the idempotency `token` is new."""
         definition = self.catalog.find(key)
-        plan, now = definition.plan, self.journal.now
-        if plan.error:
-            raise ConflictError(f"The {key} can't run. {plan.error}")
-        self.admission.check_capacity(definition)
-        input = _merge(plan.spec.policy.input, input)
-        run = Run(
-            *(self.journal.new_id(), definition.id, plan.version, QUEUED, "api", input),
-            *(now, now if data_time is None else data_time, "UTC", now),
-            of=definition,
-            plan=plan,
+        self.admission.check_runnable(definition)
+        run = self.admission.create(
+            definition,
+            "api",
+            scheduled=self.journal.now,
+            data_time=self._present(definition) if data_time is None else data_time,
+            input=over_defaults(definition, input),
         )
-        if token is not None:
-            self.journal.save(IdempotencyRecord(definition.id, token, run.id, now))
+        self._remember(token, run)
         self.admission.submit(run)
         return run
 
-    def flush(self) -> Batch:
+    def post_event(
+        self, listeners: Iterable[Key], payload: str, token: str | None = None
+    ) -> list[Run]:
+        """Start all of an event's listeners or, if one of them can't take it, none."""
+        inputs = {}
+        for definition in map(self.catalog.find, listeners):
+            self.admission.check_runnable(definition)
+            inputs[definition] = over_defaults(definition, payload)
+        runs = []
+        for definition, input in inputs.items():
+            runs.append(self.events.start(definition, "event", self._present(definition), input))
+            self._remember(token, runs[-1])
+        return runs
+
+    def flush(self, *, ticking: bool = True) -> Batch:
         """Fire what is due, start what can start, and hand over all that has gathered."""
         self.journal.delays.fire(self.journal.steady)
+        # A tick must find a backfill's next run in place, or it could not tell what blocks it.
         self.admission.admit()
+        if ticking:
+            self.scheduler.fire()
+            self.admission.admit()
         self.admission.progress.attempts.dispatch()
         return self.journal.take()
 
-    def until_due(self) -> int | None:
+    def forget(self, batch: Batch) -> None:
+        """The batch is durable, so what it ended needn't stay in memory."""
+        self.admission.forget(batch.leaving)
+        for backfill_id in self.backfills.by_id.keys() & batch.endings:
+            del self.backfills.by_id[backfill_id]
+
+    def until_due(self, *, ticking: bool = True) -> int | None:
         """Microseconds until a flush has something to do unasked."""
-        when = self.journal.delays.earliest()
-        return None if when is None else when - self.journal.steady
+        journal, waits = self.journal, []
+        if (when := journal.delays.earliest()) is not None:
+            waits.append(when - journal.steady)
+        if ticking and (when := journal.ticks.earliest()) is not None:
+            waits.append(when - journal.now)
+        return min(waits, default=None)
 
+    def _changed(self, definition: Definition, before: Policy | None) -> None:
+        self.scheduler.changed(definition, before)
+        self.events.changed(definition, before)
+        if before:
+            self.admission.stir(definition)  # Its concurrency may have grown.
 
-def _merge(defaults: str, given: str) -> str:
-    if "{}" in (defaults, given):
-        return given if defaults == "{}" else defaults
-    return values.encode_input(values.decode(defaults) | values.decode(given))
+    def _present(self, definition: Definition) -> int:
+        schedule = definition.policy.schedule
+        return self.journal.now + (micros(schedule.offset) if schedule else 0)
+
+    def _remember(self, token: str | None, run: Run) -> None:
+        if token is not None:
+            self.journal.save(IdempotencyRecord(run.definition, token, run.id, self.journal.now))

@@ -11,7 +11,8 @@ database. The workers then report what they hold, as they would after a crash.
 import asyncio
 import logging
 import secrets
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeAlias, TypeVar
 
 from headrace.dag_dsl.errors import HeadraceError, OverloadedError, UnavailableError
@@ -22,7 +23,7 @@ from .core import Engine
 from .journal import Batch, micros
 from .model import Run
 from .plan import Plan, Plans
-from .records import DeposedError, Row, Store
+from .records import DeposedError, Record, Row, Store
 
 T = TypeVar("T")
 _Call: TypeAlias = tuple[Callable[[], Any], asyncio.Future[Any]]
@@ -47,11 +48,16 @@ class Driver:
         self._looks: list[_Call] = []
         self._committing: list[_Call] = []
         self._errands: list[_Call] = []
-        self._watchers: dict[int, list[asyncio.Future[Run | None]]] = {}
+        self._watchers: dict[int, list[asyncio.Future[Any]]] = {}
+        self._ticking = self._asleep = False
 
     @property
     def ready(self) -> bool:
         return self._engine is not None
+
+    @property
+    def idle(self) -> bool:
+        return self._asleep and not self._stirred.is_set()
 
     @property
     def engine(self) -> Engine:
@@ -79,22 +85,23 @@ class Driver:
         """Run an errand while the database stands still, to join what it holds with memory."""
         return self._enlist(self._errands, errand)
 
-    def watch(self, run_id: int) -> "asyncio.Future[Run | None]":
-        """A future for the run's durable end. Pass it to `unwatch` when done."""
+    @contextmanager
+    def watching(self, watched_id: int) -> Iterator["asyncio.Future[Any]"]:
+        """A future for a run or a backfill at its durable end, or None if the engine is dropped."""
         future = asyncio.get_running_loop().create_future()
-        self._watchers.setdefault(run_id, []).append(future)
-        return future
-
-    def unwatch(self, run_id: int, future: "asyncio.Future[Run | None]") -> None:
-        if future in (futures := self._watchers.get(run_id, [])):
+        futures = self._watchers.setdefault(watched_id, [])
+        futures.append(future)
+        try:
+            yield future
+        finally:
             futures.remove(future)
             if not futures:
-                del self._watchers[run_id]
+                del self._watchers[watched_id]
 
-    def release_watchers(self) -> None:
-        """Wake everyone who waits for a run, with None."""
-        for run_id in list(self._watchers):
-            self._announce(run_id, None)
+    def start_ticking(self) -> None:
+        """Let schedules fire. Until now, files could be applied ahead of any missed tick."""
+        self._ticking = True
+        self._stirred.set()
 
     async def plan(self, version: str) -> Plan:
         known = self._plans.get(version)
@@ -109,7 +116,7 @@ class Driver:
         seed, lease = secrets.randbits(64), micros(self.lease)
         engine = Engine(snapshot, self._plans, self._clock.now(), seed=seed, lease=lease)
         plans = {}
-        for _, definition_id, version, *_ in snapshot.running:
+        for _, definition_id, version, *_ in snapshot.runs:
             current = engine.catalog.by_id[definition_id]
             plans[version] = (
                 current.plan if current.version == version else await self.plan(version)
@@ -140,11 +147,13 @@ class Driver:
         engine = self.engine
         if not self._stirred.is_set():
             engine.set_time(self._clock.now())
-            self._clock.alarm(engine.until_due(), self._stirred.set)
+            self._clock.alarm(engine.until_due(ticking=self._ticking), self._stirred.set)
+            self._asleep = True
             await self._stirred.wait()
+            self._asleep = False
         self._stirred.clear()
         engine.set_time(self._clock.now())
-        batch = engine.flush()
+        batch = engine.flush(ticking=self._ticking)
         self._committing, self._looks = self._looks, []
         seen = [_attempt(look) for look, _ in self._committing]
         if batch.changes:
@@ -159,11 +168,9 @@ class Driver:
     def _act_on(self, batch: Batch) -> None:
         for link, mail in batch.mail.items():
             link.deliver(mail)
-        admission = self.engine.admission
-        admission.forget(batch.leaving)
-        for run in batch.leaving:
-            if run.ended is not None and run.id in self._watchers and run.id not in admission.runs:
-                self._announce(run.id, run)
+        self.engine.forget(batch)
+        for watched_id, ended in batch.endings.items():
+            self._announce(watched_id, ended)
 
     async def _read_for_engine(self) -> None:
         for errand, future in self._errands.copy():
@@ -204,7 +211,8 @@ class Driver:
             for _, future in calls:
                 _resolve(future, error)
             calls.clear()
-        self.release_watchers()
+        for watched_id in self._watchers:
+            self._announce(watched_id, None)
 
     def _enlist(self, calls: list[_Call], call: Callable[[], Any]) -> "asyncio.Future[Any]":
         self.act()
@@ -212,9 +220,9 @@ class Driver:
         calls.append((call, future))
         return future
 
-    def _announce(self, run_id: int, run: Run | None) -> None:
-        for future in self._watchers.pop(run_id):
-            _resolve(future, run)
+    def _announce(self, watched_id: int, ended: Record | None) -> None:
+        for future in self._watchers.get(watched_id, ()):
+            _resolve(future, ended)
 
 
 def _attempt(look: Callable[[], Any]) -> Any:

@@ -30,17 +30,21 @@ class Batch(NamedTuple):
     mail: dict[Link, Mail]
     #: Runs that ended or went to the queue on disk.
     leaving: list[Run]
+    #: What to tell those who wait for the end of a run or a backfill, by its id.
+    endings: dict[int, Record]
 
 
 class Journal:
     def __init__(self, moment: Moment, seed: int, last_id: int) -> None:
         self.now, self.steady = moment
         self.random = random.Random(seed)
-        self.delays = Timers()
+        #: On the steady clock, and on the wall clock.
+        self.delays, self.ticks = Timers(), Timers()
         #: An ordered set. Rows are read at the flush, so many changes cost one write.
         self.dirty: dict[Record, None] = {}
         self.mail: defaultdict[Link, Mail] = defaultdict(Mail)
         self.leaving: list[Run] = []
+        self.endings: dict[int, Record] = {}
         self._last_id = last_id
         self._reserved = CounterRecord("id", last_id)
 
@@ -62,8 +66,8 @@ class Journal:
         changes: Changes = defaultdict(list)
         for record in self.dirty:
             changes[record.table].append(record.table.row(record))
-        batch = Batch(changes, self.mail, self.leaving)
-        self.dirty, self.mail, self.leaving = {}, defaultdict(Mail), []
+        batch = Batch(changes, self.mail, self.leaving, self.endings)
+        self.dirty, self.mail, self.leaving, self.endings = {}, defaultdict(Mail), [], {}
         return batch
 
 

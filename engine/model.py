@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 
 from msgspec import Struct, field
 
-from headrace.dag_dsl.spec import Key
+from headrace.dag_dsl.spec import Key, Policy
 
 from .plan import Handler, Plan, Plans, Step
 from .records import DefinitionRecord, NodeRecord, RunRecord
@@ -16,13 +16,14 @@ class Lane(Struct, eq=False):
     """The unfinished runs of a definition."""
 
     active: "dict[int, Run]" = field(default_factory=dict)
-    #: The head of the queue. The `spilled` runs behind it are only on disk.
+    urgent: "dict[int, Run]" = field(default_factory=dict)
+    #: The head of the ordinary queue. The `spilled` runs behind it are only on disk.
     queue: "OrderedDict[int, Run]" = field(default_factory=OrderedDict)
     spilled: int = 0
 
     @property
     def waiting(self) -> int:
-        return len(self.queue) + self.spilled
+        return len(self.urgent) + len(self.queue) + self.spilled
 
 
 class Definition(DefinitionRecord, kw_only=True):
@@ -32,6 +33,7 @@ class Definition(DefinitionRecord, kw_only=True):
     plans: Plans
     compiled: Plan | None = None
     lane: Lane = field(default_factory=Lane)
+    timer: Timer | None = None
 
     @property
     def key(self) -> Key:
@@ -42,6 +44,14 @@ class Definition(DefinitionRecord, kw_only=True):
         if self.compiled is None:
             self.compiled = self.plans.compile(self.version, self.text)
         return self.compiled
+
+    @property
+    def policy(self) -> Policy:
+        return self.plan.spec.policy
+
+    @property
+    def enabled(self) -> bool:
+        return self.policy.enabled if self.switch is None else bool(self.switch)
 
 
 class Run(RunRecord, kw_only=True):
@@ -58,6 +68,7 @@ class Node(NodeRecord, kw_only=True):
     run: Run
     step: Step
     timer: Timer | None = None
+    timed_out: bool = False
 
 
 class Start(NamedTuple):

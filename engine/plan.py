@@ -1,6 +1,7 @@
 """A version of a definition, indexed for running."""
 
 from collections import deque
+from functools import cached_property
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
@@ -34,17 +35,31 @@ class Step(msgspec.Struct):
 class Plan:
     """A spec that can't be read gives a plan with an `error`, so that it harms nothing else."""
 
-    def __init__(self, version: str, text: str) -> None:
+    def __init__(self, version: str, text: str, spec: Spec | None = None) -> None:
         self.version = version
         self.error: str | None = None
         try:
-            self.spec = _decode(text)
+            self.spec = spec or _decode(text)
             self.steps = _steps(self.spec)
         except (ValueError, KeyError) as error:
             self.error = f"Its stored version {version} is damaged ({error}). Apply it again."
             self.spec, self.steps = Spec("damaged", ()), []
         self.parent_counts = [len(step.parents) for step in self.steps]
         self.roots = [at for at, count in enumerate(self.parent_counts) if not count]
+
+    @cached_property
+    def longest_timeouts(self) -> float:
+        """The greatest sum of timeouts along any path, in seconds."""
+        blockers, before = self.parent_counts.copy(), [0.0] * len(self.steps)
+        ready, longest = self.roots.copy(), 0.0
+        for at in ready:
+            end = before[at] + (self.steps[at].options.timeout or 0)
+            longest = max(longest, end)
+            for child in self.steps[at].children:
+                before[child], blockers[child] = max(before[child], end), blockers[child] - 1
+                if not blockers[child]:
+                    ready.append(child)
+        return longest
 
 
 class Plans:
@@ -57,10 +72,11 @@ class Plans:
     def get(self, version: str) -> Plan | None:
         return self._alive.get(version)
 
-    def compile(self, version: str, text: str) -> Plan:
+    def compile(self, version: str, text: str, spec: Spec | None = None) -> Plan:
+        """The plan for a spec's text. Passing the spec as well saves decoding it."""
         plan = self._alive.get(version)
         if plan is None or plan.error:
-            plan = self._alive[version] = Plan(version, text)
+            plan = self._alive[version] = Plan(version, text, spec)
             self._recent.append(plan)
         return plan
 

@@ -29,6 +29,8 @@ class Progress:
         self, journal: Journal, router: Router, lease: int, on_ended: Callable[[Run], None]
     ) -> None:
         self._journal, self._on_ended = journal, on_ended
+        #: Told of each node that fails for good by a timeout.
+        self.on_timeout: list[Callable[[Node], None]] = []
         self.attempts = Attempts(journal, router, lease, self._settled)
         self.fleet = Fleet(journal, router, self.attempts, lease)
 
@@ -74,6 +76,7 @@ class Progress:
         run.ended, run.reason = self._journal.now, reason
         self._journal.save(run)
         self._journal.leaving.append(run)
+        self._journal.endings[run.id] = run
         self._on_ended(run)
 
     def _open(self, run: Run) -> None:
@@ -98,6 +101,8 @@ class Progress:
                     self.attempts.queue(self._reach(run, child))
         else:
             self._fail_descendants(node)
+            for listener in self.on_timeout if node.timed_out else ():
+                listener(node)
         if not run.unsettled:
             failed = [other for other in run.nodes.values() if other.state == FAILED]
             self.end(run, FAILED if failed else SUCCEEDED, _blame(failed))

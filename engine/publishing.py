@@ -5,20 +5,26 @@ the workflows that use it, whichever code base they came from.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from hashlib import blake2b
 from pathlib import PurePath
+from typing import TypeAlias
 
 import msgspec
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from headrace.dag_dsl.errors import DefinitionError
+from headrace.dag_dsl.schedules import Schedule
 from headrace.dag_dsl.spec import JobSpec, Key, Policy, Source, Spec
 
 from .catalog import Catalog
 from .journal import Journal
 from .model import Definition
-from .records import FileRecord, VersionRecord
+from .records import CalendarRecord, FileRecord, VersionRecord
+
+#: Told of a new version, with the policy before it, if any.
+Change: TypeAlias = Callable[[Definition, Policy | None], None]
 
 
 class Published(Struct):
@@ -26,13 +32,14 @@ class Published(Struct):
     updated: list[Definition] = field(default_factory=list)
     unchanged: list[Definition] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    calendars: list[str] = field(default_factory=list)
     #: Why each refused file changed nothing.
     errors: dict[str, str] = field(default_factory=dict)
 
 
 class Publisher:
-    def __init__(self, journal: Journal, catalog: Catalog) -> None:
-        self._journal, self._catalog = journal, catalog
+    def __init__(self, journal: Journal, catalog: Catalog, on_change: Change) -> None:
+        self._journal, self._catalog, self._on_change = journal, catalog, on_change
         self._users: defaultdict[Key, set[Key]] | None = None
 
     def publish(self, sources: Sequence[Source], root: str | None = None) -> Published:
@@ -41,10 +48,11 @@ class Publisher:
         while True:
             sound = [source for source in sources if source.path not in report.errors]
             given = {spec.key: (spec, source.path) for source in sound for spec in source.specs}
-            faults = dict(self._faults(sound, given))
+            faults = dict(self._faults(sound, given)) | dict(self._schedule_faults(sound))
             if not faults:
                 break
             report.errors |= faults
+        self._store_calendars(sound, report)
         self._store_all(given, report)
         self._record_errors(sources, root, report.errors)
         return report
@@ -67,6 +75,33 @@ class Publisher:
                     for user in self._users_of(spec.key) - given.keys():
                         yield source.path, f"{source.path}: {_not_alone(spec, user)}"
 
+    def _schedule_faults(self, sources: Sequence[Source]) -> Iterator[tuple[str, str]]:
+        named = {c.name: (c, source.path) for source in sources for c in source.calendars}
+        calendars = self._catalog.calendars | {name: entry[0] for name, entry in named.items()}
+        for source in sources:
+            for calendar in source.calendars:
+                rival, path = named[calendar.name]
+                if rival != calendar:
+                    twice = (
+                        f"Two different calendars are named {calendar.name!r}, in {source.path} "
+                        f"and in {path}. Rename one, or define it once and import it."
+                    )
+                    yield from ((source.path, twice), (path, twice))
+            for schedule, spec in {spec.policy.schedule: spec for spec in source.specs}.items():
+                try:
+                    if schedule:
+                        Schedule.from_spec(schedule, calendars)
+                except DefinitionError as error:
+                    yield source.path, f"{source.path}: the schedule of {spec.key}: {error}"
+
+    def _store_calendars(self, sources: Sequence[Source], report: Published) -> None:
+        for calendar in (calendar for source in sources for calendar in source.calendars):
+            if self._catalog.calendars.get(calendar.name) != calendar:
+                self._catalog.set_calendar(calendar)
+                text = msgspec.json.encode(calendar).decode()
+                self._journal.save(CalendarRecord(calendar.name, text))
+                report.calendars.append(calendar.name)
+
     def _store_all(self, given: dict[Key, tuple[Spec, str]], report: Published) -> None:
         workflows = {key: entry for key, entry in given.items() if not key.app}
         for key, (spec, path) in given.items():
@@ -85,6 +120,12 @@ class Publisher:
                         "or apply the code base that defines it."
                     )
             self._store(replace(spec, jobs=tuple(jobs)), path, report)
+        for key, (spec, _) in given.items():
+            for awaited in (Key(*other) for other in spec.policy.after):
+                if awaited not in self._catalog.by_key:
+                    report.warnings.append(
+                        f"The {key} comes after the {awaited}, which no one has published."
+                    )
 
     def _store(self, spec: Spec, path: str, report: Published) -> bool:
         """Make this the current version. Says whether that changed anything."""
@@ -97,10 +138,10 @@ class Publisher:
                 journal.save(definition)
             report.unchanged.append(definition)
             return False
+        before = definition.policy if definition else None
         if definition:
             self._index(definition, used=False)
-            definition.version, definition.text, definition.compiled = version, text, None
-            definition.file = path
+            definition.version, definition.text, definition.file = version, text, path
             report.updated.append(definition)
         else:
             plans = self._catalog.plans
@@ -109,7 +150,9 @@ class Publisher:
             )
             self._catalog.add(definition)
             report.created.append(definition)
+        definition.compiled = self._catalog.plans.compile(version, text, spec)
         self._index(definition, used=True)
+        self._on_change(definition, before)
         journal.save(definition)
         journal.save(VersionRecord(version, definition.id, text, journal.now))
         return True

@@ -72,6 +72,59 @@ class DefinitionRecord(Record):
     name: str
     version: str
     file: str
+    #: Whether it has `after` or `on_event`, so that a start needn't read every spec.
+    listens: bool = False
+    #: Set by hand or by a timeout. None follows the spec.
+    switch: bool | None = None
+    disabled_reason: str | None = None
+    #: The schedule's cursor. No tick at or before `last_tick` ever fires again.
+    next_tick: int | None = None
+    last_tick: int | None = None
+    #: The unfinished run whose end a fixed delay counts from.
+    tick_run: int | None = None
+    #: A JSON list of the data times whose failure holds back later ones.
+    gaps: str = "[]"
+
+
+@table("hr_calendars", key=1)
+class CalendarRecord(Record):
+    name: str
+    spec: str
+
+
+@table("hr_periods", key=2)
+class PeriodRecord(Record):
+    """What `after` has seen in the period that starts at this data time."""
+
+    definition: int
+    period: int
+    #: A JSON list of the awaited definitions that have succeeded.
+    arrived: str
+    run_id: int | None = None
+
+
+@table("hr_backfills", key=1)
+class BackfillRecord(Record):
+    """Its runs are made one by one as they can start, from a schedule pinned as JSON."""
+
+    id: int
+    definition: int
+    state: str
+    ticks: str
+    first_time: int
+    last_time: int
+    total: int
+    parallelism: int
+    depends_on_past: bool
+    input: str
+    created: int
+    next_time: int | None
+    #: With `depends_on_past`, the data time whose failure holds the rest.
+    gap: int | None = None
+    started: int = 0
+    succeeded: int = 0
+    failed: int = 0
+    ended: int | None = None
 
 
 @table("hr_runs", key=1)
@@ -86,6 +139,11 @@ class RunRecord(Record):
     data_time: int
     tz: str
     created: int
+    #: The database refuses a second run of a definition with the same tick.
+    tick: int | None = None
+    backfill: int | None = None
+    #: Waits ahead of the ordinary queue, and always in memory.
+    urgent: bool = False
     started: int | None = None
     ended: int | None = None
     reason: str | None = None
@@ -145,9 +203,13 @@ class Snapshot(NamedTuple):
     files: Sequence[Row]
     #: Each row has its spec appended.
     definitions: Sequence[Row]
-    running: Sequence[Row]
+    calendars: Sequence[Row]
+    periods: Sequence[Row]
+    backfills: Sequence[Row]
+    #: The runs that are running, or queued and urgent.
+    runs: Sequence[Row]
     nodes: Sequence[Row]
-    #: Pairs of a definition and the number of its queued runs.
+    #: Pairs of a definition and the number of its other queued runs.
     queued: Sequence[Row]
 
 
@@ -166,12 +228,12 @@ class Store(Protocol):
 
     async def spec(self, version: str) -> str: ...
 
-    async def run(self, run_id: int) -> Row | None: ...
+    async def row(self, table: Table, row_id: int) -> Row | None: ...
 
-    async def runs(
-        self, *, definition: int | None, state: str | None, before: int | None, limit: int
+    async def newest(
+        self, table: Table, *, before: int | None, limit: int, **equal: object
     ) -> Sequence[Row]:
-        """Runs, newest first."""
+        """Rows by falling id, whose columns equal the values that are not None."""
 
     async def queued(self, definition: int, limit: int) -> Sequence[Row]:
         """Queued runs, oldest first."""

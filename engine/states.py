@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from .records import NodeRecord, RunRecord
+from .records import BackfillRecord, NodeRecord, RunRecord
 
 PENDING: Final = "pending"
 QUEUED: Final = "queued"
@@ -24,6 +24,7 @@ NODE_MOVES: Final = {
     RUNNING: {SUCCEEDED, RETRYING, FAILED, CANCELLED},
     RETRYING: {QUEUED, CANCELLED},
 }
+BACKFILL_MOVES: Final = {RUNNING: {SUCCEEDED, FAILED, CANCELLED}}
 RUN_STATES: Final = (QUEUED, RUNNING, SUCCEEDED, FAILED, CANCELLED, SKIPPED)
 
 
@@ -31,7 +32,9 @@ class IllegalMoveError(AssertionError):
     """The engine broke its own rules. The driver answers by reloading from the database."""
 
 
-def move(record: RunRecord | NodeRecord, state: str, moves: dict[str, set[str]]) -> None:
+def move(
+    record: RunRecord | NodeRecord | BackfillRecord, state: str, moves: dict[str, set[str]]
+) -> None:
     if state not in moves.get(record.state, ()):
         row = dict(zip(record.table.columns, record.table.row(record), strict=True))
         raise IllegalMoveError(f"{record.state} -> {state} is not a legal change of {row}")

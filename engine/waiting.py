@@ -3,10 +3,13 @@
 from itertools import islice
 from typing import NamedTuple
 
-from headrace.dag_dsl.times import from_micros
+from headrace.dag_dsl.times import from_micros, parse_zone
 
-from .model import Node, Run
+from . import gaps
+from .core import Engine
+from .model import Definition, Node, Run
 from .plan import Handler
+from .records import BackfillRecord
 from .routing import Router
 from .states import QUEUED, RETRYING, SUCCEEDED
 
@@ -21,11 +24,34 @@ class Wait(NamedTuple):
 def why_run_waits(run: Run) -> Wait | None:
     if run.state != QUEUED:
         return None
-    limit = run.of.plan.spec.policy.concurrency
+    if (gap := gaps.holding(run.of, run.data_time)) is not None:
+        return _for_gap(gap, run.tz)
+    return _for_limit(run.of)
+
+
+def why_backfill_waits(backfill: BackfillRecord, engine: Engine) -> Wait:
+    """Why a running backfill has no run going."""
+    definition = engine.catalog.by_id[backfill.definition]
+    if (gap := engine.backfills.held_by(backfill)) is not None:
+        return _for_gap(gap, engine.catalog.zone_name(definition))
+    return _for_limit(definition)
+
+
+def _for_limit(of: Definition) -> Wait:
+    limit = 1 if of.policy.depends_on_past else of.policy.concurrency
     return Wait(
         "limit",
-        f"Waiting its turn: the {run.of.key} has a concurrency limit of {limit}, "
-        f"with {len(run.of.lane.active)} running and {run.of.lane.waiting} queued.",
+        f"Waiting its turn: the {of.key} has a concurrency limit of {limit}, "
+        f"with {len(of.lane.active)} running and {of.lane.waiting} queued.",
+    )
+
+
+def _for_gap(gap: int, tz: str) -> Wait:
+    when = from_micros(gap, parse_zone(tz)).isoformat()
+    return Wait(
+        "past",
+        f"It depends on the past, and the run for {when} did not succeed. "
+        f"Trigger one with --data-time {when}.",
     )
 
 

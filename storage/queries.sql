@@ -12,43 +12,49 @@ SET owner = $2, epoch = CASE WHEN n.epoch < $3 THEN $3 ELSE n.epoch + 1 END
 WHERE $4 OR n.owner = $2
 RETURNING id, epoch;
 
--- name: counters
+-- name: resume_counters
 SELECT {hr_counters} FROM hr_counters WHERE namespace = $1;
 
--- name: files
+-- name: resume_files
 SELECT {hr_files} FROM hr_files WHERE namespace = $1 AND error IS NOT NULL;
 
--- name: definitions
+-- name: resume_definitions
 SELECT {hr_definitions}, hr_versions.spec
 FROM hr_definitions LEFT JOIN hr_versions USING (namespace, version)
 WHERE namespace = $1 ORDER BY hr_definitions.id;
 
--- name: running
-SELECT {hr_runs} FROM hr_runs WHERE namespace = $1 AND state = 'running' ORDER BY id;
+-- name: resume_calendars
+SELECT {hr_calendars} FROM hr_calendars WHERE namespace = $1;
 
--- name: running_nodes
+-- name: resume_periods
+SELECT {hr_periods} FROM hr_periods WHERE namespace = $1;
+
+-- name: resume_backfills
+SELECT {hr_backfills} FROM hr_backfills WHERE namespace = $1 AND state = 'running' ORDER BY id;
+
+-- name: resume_runs
+SELECT {hr_runs} FROM hr_runs
+WHERE namespace = $1 AND state IN ('running', 'queued') AND (state = 'running' OR urgent);
+
+-- name: resume_nodes
 -- CROSS JOIN keeps SQLite from scanning every node there ever was.
 SELECT {hr_nodes} FROM hr_runs CROSS JOIN hr_nodes
 WHERE hr_runs.namespace = $1 AND hr_runs.state = 'running'
   AND hr_nodes.namespace = $1 AND hr_nodes.run_id = hr_runs.id;
 
--- name: queue_lengths
+-- name: resume_queued
 -- "+ 0" keeps SQLite from walking all of history for the sake of an index in this order.
-SELECT definition + 0, count(*) FROM hr_runs WHERE namespace = $1 AND state = 'queued'
+SELECT definition + 0, count(*) FROM hr_runs
+WHERE namespace = $1 AND state = 'queued' AND NOT urgent
 GROUP BY definition + 0;
 
 -- name: queued
-SELECT {hr_runs} FROM hr_runs WHERE namespace = $1 AND definition = $2 AND state = 'queued'
+SELECT {hr_runs} FROM hr_runs
+WHERE namespace = $1 AND definition = $2 AND state = 'queued' AND NOT urgent
 ORDER BY id LIMIT $3;
 
 -- name: spec
 SELECT spec FROM hr_versions WHERE namespace = $1 AND version = $2;
-
--- name: run
-SELECT {hr_runs} FROM hr_runs WHERE namespace = $1 AND id = $2;
-
--- name: runs
-SELECT {hr_runs} FROM hr_runs WHERE namespace = $1 /* filters */ ORDER BY id DESC LIMIT $2;
 
 -- name: nodes
 SELECT {hr_nodes} FROM hr_nodes WHERE namespace = $1 AND run_id = $2;

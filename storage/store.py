@@ -6,7 +6,7 @@ import time
 from collections.abc import Sequence
 from importlib.resources import files
 
-from headrace.engine.records import TABLES, Changes, DeposedError, Row, Snapshot
+from headrace.engine.records import TABLES, Changes, DeposedError, Row, Snapshot, Table
 
 from .database import Database
 
@@ -38,8 +38,9 @@ class NamespaceStore:
         if not rows:
             raise self._deposed()
         self._id, epoch = rows[0]
-        names = ("counters", "files", "definitions", "running", "running_nodes", "queue_lengths")
-        return Snapshot(epoch, *[await self._read(name) for name in names])
+        return Snapshot(
+            epoch, *[await self._read(f"resume_{part}") for part in Snapshot._fields[1:]]
+        )
 
     async def commit(self, epoch: int, changes: Changes) -> None:
         if not await self._database.write(self._id, epoch, changes):
@@ -48,16 +49,19 @@ class NamespaceStore:
     async def spec(self, version: str) -> str:
         return next((row[0] for row in await self._read("spec", version)), "")
 
-    async def run(self, run_id: int) -> Row | None:
-        return next(iter(await self._read("run", run_id)), None)
+    async def row(self, table: Table, row_id: int) -> Row | None:
+        return next(iter(await self.newest(table, before=None, limit=1, id=row_id)), None)
 
-    async def runs(
-        self, *, definition: int | None, state: str | None, before: int | None, limit: int
+    async def newest(
+        self, table: Table, *, before: int | None, limit: int, **equal: object
     ) -> Sequence[Row]:
-        asked = {"definition =": definition, "state =": state, "id <": before}
+        asked = {f"{column} =": value for column, value in equal.items()} | {"id <": before}
         tests = {test: value for test, value in asked.items() if value is not None}
         filters = " ".join(f"AND {test} ${at}" for at, test in enumerate(tests, 3))
-        sql = QUERIES["runs"].replace("/* filters */", filters)
+        sql = (
+            f"SELECT {', '.join(table.columns)} FROM {table.name} "
+            f"WHERE namespace = $1 {filters} ORDER BY id DESC LIMIT $2"
+        )
         return await self._database.read(sql, self._id, limit, *tests.values())
 
     async def queued(self, definition: int, limit: int) -> Sequence[Row]:

@@ -18,7 +18,7 @@ _PARAMETERS: dict[str, tuple[dict[str, Any], str]] = {
     "namespace": ({**_TEXT, "default": "default"}, "The namespace."),
     "wait": (
         {"type": "number", "minimum": 0, "maximum": MAX_WAIT},
-        "Hold the answer until the run ends, for at most this many seconds.",
+        "Hold the answer until the end, for at most this many seconds.",
     ),
     "limit": (
         {"type": "integer", "minimum": 1, "maximum": MAX_LIMIT, "default": 100},
@@ -31,8 +31,14 @@ _PARAMETERS: dict[str, tuple[dict[str, Any], str]] = {
     "workflow": (_TEXT, "A workflow's name."),
     "app": (_TEXT, "An app's name."),
     "job": (_TEXT, "A job's name."),
-    "name": (_TEXT, "The definition's name."),
+    "name": (_TEXT, "The name."),
     "node": (_TEXT, "A node's name."),
+    "backfill": (_TEXT, "Only the runs of the backfill with this id."),
+    "expr": (_TEXT, "A cron expression."),
+    "tz": (_TEXT, "A time zone; UTC by default."),
+    "dialect": ({"enum": ["quartz", "unix", "spring"]}, "By default, told from the expression."),
+    "after": (_TEXT, "Show the times after this one; by default, after now."),
+    "count": ({"type": "integer", "minimum": 1, "maximum": 1000, "default": 5}, "How many."),
     "id": (_TEXT, "The id."),
 }
 

@@ -1,19 +1,25 @@
 """The REST API. A handler's docstring is its summary in the OpenAPI document."""
 
+from typing import Any
+
+import msgspec
 from aiohttp import web
 
 from headrace.client.wire import resources as wire
 from headrace.dag_dsl.errors import DefinitionError, NotFoundError
+from headrace.dag_dsl.schedule_spec import CalendarSpec
 from headrace.dag_dsl.spec import Key
 from headrace.engine.plan import Plan
 
 from ..diagram import FORMATS
+from ..fire_times import fire_times
 from .routing import DIAGRAMS, Call, Routes
 
 routes = Routes()
 
 MAX_APPLY_BYTES = 256 * 1024 * 1024
 _PAGING = ("cursor", "limit")
+_WHICH = ("workflow", "app", "job")
 _IMAGES = tuple(FORMATS.values())
 
 
@@ -80,15 +86,14 @@ async def trigger(call: Call) -> wire.Run:
     "GET",
     "/runs",
     answer=wire.Page[wire.RunSummary],
-    takes=("workflow", "app", "job", "state", *_PAGING),
+    takes=(*_WHICH, "state", "backfill", *_PAGING),
 )
 async def list_runs(call: Call) -> wire.Page[wire.RunSummary]:
     """List runs, newest first."""
-    workflow, app, job = (call.query.get(name, "") for name in ("workflow", "app", "job"))
-    if bool(app) != bool(job) or (workflow and job):
-        raise DefinitionError("Filter by workflow=, or by app= and job= together.")
-    key = Key(app, workflow or job) if workflow or job else None
-    return await call.namespace.runs.page(key=key, state=call.query.get("state"), **call.paging)
+    state, backfill = call.query.get("state"), call.query.get("backfill")
+    return await call.namespace.runs.page(
+        key=_which(call), state=state, backfill=backfill, **call.paging
+    )
 
 
 @routes.add("GET", "/runs/{id}", answer=wire.Run, takes=("wait",))
@@ -122,6 +127,85 @@ async def draw_run(call: Call) -> web.Response:
 async def list_workers(call: Call) -> wire.Page[wire.Worker]:
     """List the live workers."""
     return call.namespace.definitions.workers()
+
+
+@routes.add("POST", *_of_definitions("/enable"), answer=wire.DefinitionDetail)
+async def enable(call: Call) -> wire.DefinitionDetail:
+    """Let its schedule and events start runs, from the next tick on."""
+    return await call.namespace.definitions.switch(call.key, enabled=True)
+
+
+@routes.add("POST", *_of_definitions("/disable"), answer=wire.DefinitionDetail)
+async def disable(call: Call) -> wire.DefinitionDetail:
+    """Stop its schedule and events from starting runs. It can still be run by hand."""
+    return await call.namespace.definitions.switch(call.key, enabled=False)
+
+
+@routes.add(
+    "POST",
+    *_of_definitions("/backfills"),
+    answer=wire.Backfill,
+    status=201,
+    body=wire.BackfillRequest,
+)
+async def start_backfill(call: Call) -> wire.Backfill | web.Response:
+    """Run it for a range of data times. A dry run answers 200 and starts nothing."""
+    backfill = await call.namespace.backfills.start(call.key, await call.body(wire.BackfillRequest))
+    return backfill if backfill.id else web.json_response(body=msgspec.json.encode(backfill))
+
+
+@routes.add("GET", "/backfills", answer=wire.Page[wire.Backfill], takes=(*_WHICH, *_PAGING))
+async def list_backfills(call: Call) -> wire.Page[wire.Backfill]:
+    """List backfills, newest first."""
+    return await call.namespace.backfills.page(key=_which(call), **call.paging)
+
+
+@routes.add("GET", "/backfills/{id}", answer=wire.Backfill, takes=("wait",))
+async def get_backfill(call: Call) -> wire.Backfill:
+    """Show a backfill's progress."""
+    return await call.namespace.backfills.get(call.path["id"], wait=call.wait)
+
+
+@routes.add("POST", "/backfills/{id}/cancel", answer=wire.Backfill)
+async def cancel_backfill(call: Call) -> wire.Backfill:
+    """End a backfill and cancel the runs that it has going."""
+    return await call.namespace.backfills.cancel(call.path["id"])
+
+
+@routes.add(
+    "POST",
+    "/events/{name}",
+    answer=wire.Page[wire.RunSummary],
+    status=201,
+    body=dict[str, Any],
+    takes=("Idempotency-Key",),
+)
+async def post_event(call: Call) -> wire.Page[wire.RunSummary]:
+    """Start all that listen for this event. The body is their input."""
+    payload, token = await call.body(dict[str, Any]), call.request.headers.get("Idempotency-Key")
+    return await call.namespace.runs.post_event(call.path["name"], payload, token=token)
+
+
+@routes.add(
+    "GET", "/cron", answer=wire.FireTimes, takes=("expr", "tz", "dialect", "after", "count")
+)
+async def preview_cron(call: Call) -> wire.FireTimes:
+    """Show when a cron expression fires."""
+    asked = {name: call.query[name] for name in ("tz", "dialect", "after") if call.query.get(name)}
+    return fire_times(call.query.get("expr", ""), count=call.query.get("count") or 5, **asked)
+
+
+@routes.add("GET", "/calendars", answer=wire.Page[CalendarSpec])
+async def list_calendars(call: Call) -> wire.Page[CalendarSpec]:
+    """List the calendars that schedules have published."""
+    return await call.namespace.definitions.calendars()
+
+
+def _which(call: Call) -> Key | None:
+    workflow, app, job = (call.query.get(name, "") for name in _WHICH)
+    if bool(app) != bool(job) or (workflow and job):
+        raise DefinitionError("Filter by workflow=, or by app= and job= together.")
+    return Key(app, workflow or job) if workflow or job else None
 
 
 async def _draw(call: Call, plan: Plan, run: wire.Run | None = None) -> web.Response:

@@ -2,6 +2,7 @@
 
 from headrace.engine.driver import Driver
 
+from .backfills import Backfills
 from .definitions import Definitions
 from .runs import Runs
 
@@ -13,3 +14,4 @@ class Namespace:
         self.driver = driver
         self.definitions = Definitions(driver)
         self.runs = Runs(driver)
+        self.backfills = Backfills(driver)

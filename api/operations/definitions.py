@@ -8,13 +8,14 @@ from msgspec.structs import replace
 
 from headrace.client.wire import resources as wire
 from headrace.dag_dsl import graph, values
-from headrace.dag_dsl.errors import DefinitionError
+from headrace.dag_dsl.schedule_spec import CalendarSpec
 from headrace.dag_dsl.spec import Key, Source
 from headrace.dag_dsl.times import from_micros
 from headrace.engine.driver import Driver
 from headrace.engine.model import Definition
 
-from .. import views
+from .. import definition_views, views
+from .common import parse_cursor
 
 _MAX_PATH_BYTES = 2000
 _MAX_LOAD_ERROR_CHARS = 16_000
@@ -36,8 +37,22 @@ class Definitions:
         return await self._driver.durable(lambda: applied)
 
     async def get(self, key: Key) -> wire.DefinitionDetail:
-        catalog = self._driver.engine.catalog
-        return await self._driver.durable(lambda: views.definition_detail(catalog.find(key)))
+        engine = self._driver.engine
+        return await self._driver.durable(
+            lambda: definition_views.detail(engine.catalog.find(key), engine)
+        )
+
+    async def switch(self, key: Key, *, enabled: bool) -> wire.DefinitionDetail:
+        """Let the schedule and events start runs, or stop them. This outlasts any apply."""
+        engine = self._driver.act()
+        engine.scheduler.switch(engine.catalog.find(key), enabled=enabled)
+        return await self.get(key)
+
+    async def calendars(self) -> wire.Page[CalendarSpec]:
+        named = self._driver.engine.catalog.calendars
+        return await self._driver.durable(
+            lambda: wire.Page([named[name] for name in sorted(named)])
+        )
 
     async def page(
         self, *, jobs: bool, cursor: str | None, limit: int
@@ -51,7 +66,9 @@ class Definitions:
             keys = (key for key in catalog.by_key if bool(key.app) == jobs and key > after)
             found = [catalog.by_key[key] for key in heapq.nsmallest(limit + 1, keys)]
             more = str(found[limit - 1].id) if len(found) > limit else None
-            return wire.Page([views.definition(each) for each in found[:limit]], more)
+            return wire.Page(
+                [definition_views.summary(each, catalog) for each in found[:limit]], more
+            )
 
         return await self._driver.durable(look)
 
@@ -70,14 +87,6 @@ class Definitions:
     def workers(self) -> wire.Page[wire.Worker]:
         workers = self._driver.engine.fleet.workers
         return wire.Page([views.worker(workers[name]) for name in sorted(workers)])
-
-
-def parse_cursor(cursor: str | None) -> int | None:
-    if not cursor:
-        return None
-    if not (cursor.isascii() and cursor.isdigit() and len(cursor) < 19):
-        raise DefinitionError("That cursor is not one of ours. Pass the `next` of the page before.")
-    return int(cursor)
 
 
 def _checked(source: Source) -> Source:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import nullcontext
 from datetime import date, datetime
 from typing import Any
 from weakref import WeakValueDictionary
@@ -11,7 +11,7 @@ from headrace.client.wire import resources as wire
 from headrace.dag_dsl import values
 from headrace.dag_dsl.errors import DefinitionError, NotFoundError, UnavailableError, nearest
 from headrace.dag_dsl.spec import Key
-from headrace.dag_dsl.times import parse_time, to_micros
+from headrace.dag_dsl.times import parse_time, parse_zone, to_micros
 from headrace.engine.driver import Driver
 from headrace.engine.model import Run
 from headrace.engine.progress import attach_nodes
@@ -19,15 +19,13 @@ from headrace.engine.records import AttemptRecord, RunRecord
 from headrace.engine.states import RUN_STATES, RUNNING
 
 from .. import views
-from .definitions import parse_cursor
+from .common import newest, parse_cursor, parse_id, within
 
 
 class Runs:
     def __init__(self, driver: Driver) -> None:
         self._driver = driver
-        self._token_locks: WeakValueDictionary[tuple[Key, str], asyncio.Lock] = (
-            WeakValueDictionary()
-        )
+        self._token_locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def trigger(
         self,
@@ -45,32 +43,49 @@ class Runs:
         driver = self._driver
         driver.check_backlog()
         text = "{}" if input is None else values.encode_input(input)
-        when = None if data_time is None else to_micros(parse_time(data_time))
+        when = None if data_time is None else self._instant(key, data_time)
         if token is None:
             return await self._follow(driver.act().trigger(key, text, when), wait)
-        values.check_name("idempotency key's", token)
-        async with self._token_locks.setdefault((key, token), asyncio.Lock()):
+        async with self._lock_for(token):
             run_id = await driver.store.run_for_token(driver.engine.catalog.find(key).id, token)
             if run_id is None:
                 run_id = driver.act().trigger(key, text, when, token).id
                 await driver.durable(lambda: None)
         return await self.get(str(run_id), wait=wait)
 
+    async def post_event(
+        self, name: str, payload: Mapping[str, Any], *, token: str | None = None
+    ) -> wire.Page[wire.RunSummary]:
+        """Start all that listen for an event, with its payload as their input."""
+        driver, text = self._driver, values.encode_input(payload)
+        driver.check_backlog()
+        runs: list[Run] = []
+        async with nullcontext() if token is None else self._lock_for(token):
+            # A key is kept for each listener, apart from the keys that trigger it directly.
+            token, fresh = token and f"{name}\n{token}", []
+            for listener in driver.engine.events.listeners(name):
+                known = token and await driver.store.run_for_token(listener.id, token)
+                if known:
+                    runs.append(await self._find(known))
+                else:
+                    fresh.append(listener.key)
+            runs += driver.act().post_event(fresh, text, token)
+            return await driver.durable(
+                lambda: wire.Page([views.run_summary(run, run.of) for run in runs])
+            )
+
     async def get(self, run_id: str, *, wait: float | None = 0) -> wire.Run:
-        number = _parse_id(run_id)
+        number = parse_id("run", run_id)
         if wait == 0:
             return await self._show(number)
-        ending = self._driver.watch(number)  # Before the read, or the end could slip past.
-        try:
+        with self._driver.watching(number) as ending:  # Before the read, or the end could slip by.
             run = self._driver.engine.admission.runs.get(number) or await self._find(number)
-            ended = await _within(wait, ending) if run.ended is None else None
-        finally:
-            self._driver.unwatch(number, ending)
+            ended = await within(wait, ending) if run.ended is None else None
         return self._view(ended) if ended else await self._show(number)
 
     async def cancel(self, run_id: str) -> wire.Run:
         """End a run now, and tell the workers to stop its attempts."""
-        number, driver = _parse_id(run_id), self._driver
+        number, driver = parse_id("run", run_id), self._driver
 
         async def errand() -> None:
             run = await self._find(number)
@@ -80,28 +95,33 @@ class Runs:
         return await self._show(number)
 
     async def page(
-        self, *, key: Key | None, state: str | None, cursor: str | None, limit: int
+        self,
+        *,
+        key: Key | None = None,
+        state: str | None = None,
+        backfill: str | None = None,
+        cursor: str | None = None,
+        limit: int = 100,
     ) -> wire.Page[wire.RunSummary]:
         """Runs, newest first."""
         state = state.strip().lower() if state else None
         if state and state not in RUN_STATES:
             hint = nearest(state, RUN_STATES) or f" The states are {', '.join(RUN_STATES)}."
             raise DefinitionError(f"No run can have the state {state!r}.{hint}")
-        rows = await self._driver.store.runs(
-            definition=self._driver.engine.catalog.find(key).id if key else None,
+        return await newest(
+            self._driver,
+            RunRecord,
+            lambda run, engine: views.run_summary(run, engine.catalog.by_id[run.definition]),
+            *(key, cursor, limit),
             state=state,
-            before=parse_cursor(cursor),
-            limit=limit + 1,
+            backfill=parse_id("backfill", backfill) if backfill else None,
         )
-        by_id = self._driver.engine.catalog.by_id
-        runs = [views.run_summary(RunRecord(*row), by_id[row[1]]) for row in rows[:limit]]
-        return wire.Page(runs, runs[-1].id if len(rows) > limit else None)
 
     async def attempts(
         self, run_id: str, node: str, *, cursor: str | None, limit: int
     ) -> wire.Page[wire.Attempt]:
         """A node's attempts before its latest, oldest first."""
-        run = await self._find(_parse_id(run_id))
+        run = await self._find(parse_id("run", run_id))
         names = [step.name for step in run.plan.steps]
         if node not in names:
             raise NotFoundError(f"Run {run.id} has no node {node!r}.{nearest(node, names[:2000])}")
@@ -109,6 +129,15 @@ class Runs:
         rows = await self._driver.store.attempts(run.id, names.index(node), after, limit + 1)
         found = [views.attempt(AttemptRecord(*row)) for row in rows[:limit]]
         return wire.Page(found, str(found[-1].attempt) if len(rows) > limit else None)
+
+    def _instant(self, key: Key, typed: str | date | datetime) -> int:
+        catalog = self._driver.engine.catalog
+        return to_micros(parse_time(typed, parse_zone(catalog.zone_name(catalog.find(key)))))
+
+    def _lock_for(self, token: str) -> asyncio.Lock:
+        """Requests with one key take turns, so that the second finds what the first stored."""
+        values.check_name("idempotency key's", token)
+        return self._token_locks.setdefault(token, asyncio.Lock())
 
     async def _follow(self, run: Run, wait: float | None) -> wire.Run:
         if wait == 0:
@@ -133,7 +162,7 @@ class Runs:
         """The run in memory if it is there; else the stored one, without its nodes."""
         if run := self._driver.engine.admission.runs.get(number):
             return run
-        row = await self._driver.store.run(number)
+        row = await self._driver.store.row(RunRecord.table, number)
         if row is None:
             raise NotFoundError(f"There is no run {number}.")
         stored = await self._driver.to_run(row)
@@ -141,17 +170,3 @@ class Runs:
 
     def _view(self, run: Run) -> wire.Run:
         return views.run(run, self._driver.engine.router)
-
-
-async def _within(seconds: float | None, ending: "asyncio.Future[Run | None]") -> Run | None:
-    with suppress(TimeoutError):
-        async with asyncio.timeout(seconds):
-            return await ending
-    return None
-
-
-def _parse_id(run_id: str) -> int:
-    try:
-        return parse_cursor(run_id) or 0
-    except DefinitionError:
-        raise NotFoundError(f"There is no run {run_id[:40]!r}: a run's id is a number.") from None

@@ -6,6 +6,7 @@ from typing import Any, Generic, TypeVar
 from msgspec import Struct
 
 from headrace.dag_dsl import errors
+from headrace.dag_dsl.schedule_spec import ScheduleSpec
 from headrace.dag_dsl.spec import Source
 
 T = TypeVar("T")
@@ -63,7 +64,9 @@ class RunSummary(Struct):
     job: str | None
     version: str
     state: str
+    #: What started it: api, schedule, catch_up, backfill, event or after.
     trigger: str
+    backfill: str | None
     scheduled_time: datetime
     data_time: datetime
     created_at: datetime
@@ -100,6 +103,17 @@ class Definition(Struct):
     input: dict[str, Any]
     running: int
     queued: int
+    enabled: bool
+    #: Set if a timeout disabled it.
+    disabled_reason: str | None
+    schedule: ScheduleSpec | None
+    schedule_text: str | None
+    tz: str
+    next_fire_time: datetime | None
+    depends_on_past: bool
+    after: list[str]
+    per: str | None
+    on_event: list[str]
 
 
 class DefinedNode(Struct):
@@ -120,8 +134,62 @@ class DefinedNode(Struct):
     timeout: float | None
 
 
+class Period(Struct):
+    """A period of data time in which `after` has not started a run yet."""
+
+    start: datetime
+    waiting_for: list[str]
+
+
 class DefinitionDetail(Definition):
     nodes: dict[str, DefinedNode]
+    next_fire_times: list[datetime]
+    #: The latest hundred, newest first.
+    periods: list[Period]
+
+
+class FireTimes(Struct):
+    """A cron expression as it was read, and when it fires."""
+
+    expr: str
+    dialect: str
+    tz: str
+    next: list[datetime]
+
+
+class BackfillRequest(Struct, forbid_unknown_fields=True, omit_defaults=True):
+    """One run a day at `time` or, without it, one for each tick of the schedule."""
+
+    start: str
+    end: str
+    time: str | None = None
+    #: How many of its runs go at once, within the definition's concurrency.
+    parallelism: int = 1
+    depends_on_past: bool = False
+    input: dict[str, Any] | None = None
+    dry_run: bool = False
+
+
+class Backfill(Struct):
+    """A backfill. That of a dry run has no id and the state "planned"."""
+
+    id: str | None
+    workflow: str | None
+    app: str | None
+    job: str | None
+    state: str
+    first_data_time: datetime
+    last_data_time: datetime
+    total: int
+    running: int
+    succeeded: int
+    failed: int
+    parallelism: int
+    created_at: datetime
+    ended_at: datetime | None
+    waiting: Waiting | None = None
+    #: In a dry run, the first thousand.
+    data_times: list[datetime] | None = None
 
 
 class Worker(Struct):

@@ -23,6 +23,7 @@ import msgspec
 
 from ..errors import DefinitionError
 from ..spec import Source
+from .definitions import collect
 from .explaining import MOVE_IT, explain, locate
 from .messages import LENGTH, Loaded, Setup, frame
 from .project import Loader
@@ -108,9 +109,9 @@ def _load(loader: Loader, file: Path) -> Loaded:
     # Held here too: a stream that was dropped would close the file under its new wrapper.
     sys.stdout, sys.stderr = streams
     folder = Path().stat()
-    located, error = [], None
+    found, error = collect(), None
     try:
-        located = list(loader.load_file(file).located())
+        found = loader.load_file(file)
     except DefinitionError as failure:
         error = str(failure)
     except KeyboardInterrupt as failure:
@@ -120,9 +121,10 @@ def _load(loader: Loader, file: Path) -> Loaded:
     if error := error or thread_error:
         return Loaded(Source("", error=error), spoiled=spoiled)
     origins = tuple(
-        (os.fsencode(at.file), at.line, os.fsencode(at.home), at.home_line) for _, at in located
+        (os.fsencode(at.file), at.line, os.fsencode(at.home), at.home_line)
+        for _, at in found.located()
     )
-    return Loaded(Source("", tuple(spec for spec, _ in located)), origins, spoiled)
+    return Loaded(found.source(""), origins, spoiled)
 
 
 def _lingering_thread(loader: Loader, file: Path) -> str | None:

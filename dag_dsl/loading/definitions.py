@@ -28,7 +28,10 @@ class Definitions:
     apps: list[str]
 
     def source(self, path: str) -> Source:
-        return Source(path, tuple(spec for spec, _ in self.located()))
+        owners: list[Workflow | AnyJob] = [*self.workflows, *self.jobs]
+        calendars = dict.fromkeys(calendar for owner in owners for calendar in owner.calendars)
+        specs = tuple(spec for spec, _ in self.located())
+        return Source(path, specs, tuple(calendar.spec for calendar in calendars))
 
     def located(self) -> Iterator[tuple[Spec, Origin]]:
         """Each spec, and where it was defined."""

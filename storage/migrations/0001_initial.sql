@@ -42,8 +42,53 @@ CREATE TABLE hr_definitions (
     name TEXT NOT NULL,
     version TEXT NOT NULL,
     file TEXT NOT NULL,
+    listens BOOLEAN NOT NULL,
+    switch BOOLEAN,
+    disabled_reason TEXT,
+    next_tick BIGINT,
+    last_tick BIGINT,
+    tick_run BIGINT,
+    gaps TEXT NOT NULL,
     PRIMARY KEY (namespace, id),
     UNIQUE (namespace, app, name)
+) /* clustered */;
+
+CREATE TABLE hr_calendars (
+    namespace BIGINT NOT NULL,
+    name TEXT NOT NULL,
+    spec TEXT NOT NULL,
+    PRIMARY KEY (namespace, name)
+);
+
+CREATE TABLE hr_periods (
+    namespace BIGINT NOT NULL,
+    definition BIGINT NOT NULL,
+    period BIGINT NOT NULL,
+    arrived TEXT NOT NULL,
+    run_id BIGINT,
+    PRIMARY KEY (namespace, definition, period)
+) /* clustered */;
+
+CREATE TABLE hr_backfills (
+    namespace BIGINT NOT NULL,
+    id BIGINT NOT NULL,
+    definition BIGINT NOT NULL,
+    state TEXT NOT NULL,
+    ticks TEXT NOT NULL,
+    first_time BIGINT NOT NULL,
+    last_time BIGINT NOT NULL,
+    total BIGINT NOT NULL,
+    parallelism BIGINT NOT NULL,
+    depends_on_past BOOLEAN NOT NULL,
+    input TEXT NOT NULL,
+    created BIGINT NOT NULL,
+    next_time BIGINT,
+    gap BIGINT,
+    started BIGINT NOT NULL,
+    succeeded BIGINT NOT NULL,
+    failed BIGINT NOT NULL,
+    ended BIGINT,
+    PRIMARY KEY (namespace, id)
 ) /* clustered */;
 
 CREATE TABLE hr_runs (
@@ -58,6 +103,9 @@ CREATE TABLE hr_runs (
     data_time BIGINT NOT NULL,
     tz TEXT NOT NULL,
     created BIGINT NOT NULL,
+    tick BIGINT,
+    backfill BIGINT,
+    urgent BOOLEAN NOT NULL,
     started BIGINT,
     ended BIGINT,
     reason TEXT,
@@ -66,6 +114,9 @@ CREATE TABLE hr_runs (
 CREATE INDEX hr_runs_by_definition ON hr_runs (namespace, definition, id);
 CREATE INDEX hr_runs_by_state ON hr_runs (namespace, state, id);
 CREATE INDEX hr_runs_by_both ON hr_runs (namespace, definition, state, id);
+CREATE INDEX hr_runs_by_backfill ON hr_runs (namespace, backfill, id) WHERE backfill IS NOT NULL;
+-- Whatever a crash does to an engine, a tick has one run.
+CREATE UNIQUE INDEX hr_runs_by_tick ON hr_runs (namespace, definition, tick) WHERE tick IS NOT NULL;
 
 -- `position` indexes the nodes of the run's spec. `result` is JSON.
 CREATE TABLE hr_nodes (
