@@ -13,9 +13,13 @@ from headrace.dag_dsl import DefinitionError, Job
 from headrace.dag_dsl.errors import nearest
 from headrace.dag_dsl.loading import Definitions
 from headrace.dag_dsl.spec import Key
+from headrace.dag_dsl.values import Duration, to_seconds
+from headrace.engine.journal import micros
 from headrace.storage import connect
 from headrace.worker.executor import Executor
 from headrace.worker.handlers import Handler
+
+from .virtual import Pace, VirtualClock
 
 #: From a job, its name or "app/name", to a function or to the value that it would return.
 Stubs: TypeAlias = Mapping[Any, Any]
@@ -23,35 +27,56 @@ Stubs: TypeAlias = Mapping[Any, Any]
 
 @asynccontextmanager
 async def embedded(
-    definitions: Definitions, stubs: Stubs | None = None
+    definitions: Definitions,
+    stubs: Stubs | None = None,
+    clock: VirtualClock | None = None,
+    durations: Mapping[Any, Duration] | None = None,
 ) -> AsyncIterator[Namespace]:
-    """A namespace in memory that holds these definitions, with a worker for each app."""
-    apps = _handlers(definitions, stubs or {})
+    """A namespace in memory that holds these definitions, with a worker for each app.
+
+    Schedules fire only on a virtual clock, where jobs take as long as `durations` says.
+    """
+    jobs = _jobs(definitions)
+    apps = _handlers(jobs, stubs or {})
+    delays = {
+        _named(name, jobs): micros(to_seconds("A duration", duration, zero=True))
+        for name, duration in (durations or {}).items()
+    }
     async with AsyncExitStack() as stack:
         database = await connect(None)
         stack.push_async_callback(database.close)
-        namespaces = Namespaces(database)
+        namespaces = Namespaces(database, clock=clock)
         stack.push_async_callback(namespaces.stop)
         namespace = await namespaces.get_or_create("default")
         applied = await namespace.definitions.apply([definitions.source("<local>")])
         for error in applied.errors.values():
             raise DefinitionError(error)
         for app, handlers in apps.items():
-            await stack.enter_async_context(_worker(namespace, Executor(app, handlers)))
+            own = {key.name: delay for key, delay in delays.items() if key.app == app}
+            pace = Pace(clock, own) if clock else None
+            await stack.enter_async_context(_worker(namespace, Executor(app, handlers), pace))
+        if clock:
+            namespaces.start_ticking()
         yield namespace
 
 
 @asynccontextmanager
-async def _worker(namespace: Namespace, executor: Executor) -> AsyncIterator[None]:
+async def _worker(
+    namespace: Namespace, executor: Executor, pace: Pace | None
+) -> AsyncIterator[None]:
     session = Session(namespace.driver, executor.hello(), leased=False)
 
     async def down() -> None:
         async for message in session.outgoing():
-            executor.receive(protocol.decode_from_server(message))
+            items = protocol.decode_from_server(message)
+            executor.receive(items)
+            if pace:
+                pace.sent(items)
 
     async def up() -> None:
         async for message in executor.outgoing():
-            session.receive(protocol.decode_from_worker(message))
+            items = protocol.decode_from_worker(message)
+            session.receive(pace.hold_back(items, session.receive) if pace else items)
 
     tasks = [asyncio.create_task(down()), asyncio.create_task(up())]
     try:
@@ -63,11 +88,14 @@ async def _worker(namespace: Namespace, executor: Executor) -> AsyncIterator[Non
         await asyncio.gather(*tasks, return_exceptions=True)
 
 
-def _handlers(definitions: Definitions, stubs: Stubs) -> dict[str, dict[str, Handler]]:
+def _jobs(definitions: Definitions) -> dict[Key, Job[..., Any]]:
     used = [job for workflow in definitions.workflows for job in workflow.jobs]
     # A job that is both defined here and named as remote is local, so those come last.
-    jobs = {job.node.key: job for job in (*used, *definitions.jobs)}
-    stand_ins = {_stubbed(name, jobs): _as_function(stub) for name, stub in stubs.items()}
+    return {job.node.key: job for job in (*used, *definitions.jobs)}
+
+
+def _handlers(jobs: Mapping[Key, Job[..., Any]], stubs: Stubs) -> dict[str, dict[str, Handler]]:
+    stand_ins = {_named(name, jobs): _as_function(stub) for name, stub in stubs.items()}
     apps: dict[str, dict[str, Handler]] = {key.app: {} for key in jobs}
     for key, job in jobs.items():
         if function := stand_ins.get(key, job.function):
@@ -80,14 +108,14 @@ def _handlers(definitions: Definitions, stubs: Stubs) -> dict[str, dict[str, Han
     return apps
 
 
-def _stubbed(name: object, jobs: Mapping[Key, object]) -> Key:
-    label = "/".join(name.node.key) if isinstance(name, Job) else str(name)
-    matches = [key for key in jobs if label in (key.name, "/".join(key))]
+def _named(name: object, jobs: Mapping[Key, object]) -> Key:
+    label = name.node.key.label if isinstance(name, Job) else str(name)
+    matches = [key for key in jobs if label in (key.name, key.label)]
     if len(matches) > 1:
-        raise DefinitionError(f"Several apps have a job {label!r}; stub it as 'APP/{label}'.")
+        raise DefinitionError(f"Several apps have a job {label!r}; name it as 'APP/{label}'.")
     if not matches:
         hint = nearest(label, (key.name for key in jobs))
-        raise DefinitionError(f"There is no job {label!r} to stub.{hint}")
+        raise DefinitionError(f"There is no job {label!r} here.{hint}")
     return matches[0]
 
 

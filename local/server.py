@@ -66,6 +66,7 @@ class Server:
         try:
             self._home.write("url", self.url)
             await web.SockSite(runner, self._listener, backlog=_BACKLOG).start()
+            self.namespaces.start_ticking()
             yield
         finally:
             # Stopping the engines first hangs up on workers and answers those who wait.
