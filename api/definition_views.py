@@ -53,6 +53,8 @@ def detail(of: Definition, engine: Engine) -> wire.DefinitionDetail:
             path=step.handler.path or None,
             parents=[steps[parent].name for parent in step.parents],
             published=step.handler[:2] in published,
+            mode=step.mode,
+            placement=step.placement,
             **asdict(step.options),
         )
         for step in steps

@@ -1,14 +1,19 @@
-"""One connection to a worker: turns its items into events, and the engine's mail into items."""
+"""One connection to a worker: its items become events, and the engine's mail goes back."""
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Sequence
+from itertools import chain
 
 from headrace.client.wire import protocol as wire
-from headrace.dag_dsl import values
-from headrace.dag_dsl.errors import DefinitionError
+from headrace.dag_dsl.errors import DefinitionError, UnavailableError
 from headrace.engine.driver import Driver
-from headrace.engine.model import Mail, Offer, Outcome, Start, Worker
+from headrace.engine.fleet import Fleet
+from headrace.engine.model import Block, Mail, Node, Parcel, Worker
+from headrace.engine.states import RUNNING
+
+from . import inbound
+from .outbound import Outbound
 
 
 class Session:
@@ -20,19 +25,20 @@ class Session:
                 f"The worker speaks protocol {hello.version} and the server {wire.VERSION}. "
                 "Install the same release of Headrace on both."
             )
-        self._driver = driver
-        self._mail: deque[Mail] = deque()
+        self._driver, self._outbound = driver, Outbound(driver.store)
+        self._mail: deque[Mail | wire.Fetch] = deque()
+        self._children: list[Block] = []
         self._stirred = asyncio.Event()
         self._open = True
         engine = driver.act()
         self._epoch = engine.epoch
         self._worker: Worker = engine.fleet.join(
-            *(hello.worker, hello.app, self, _offer(hello.offer)),
-            *(set(hello.running), set(hello.finished)),
+            *(hello.worker, hello.app, self, inbound.offer(hello.offer)),
+            *(dict.fromkeys(hello.running), set(hello.finished)),
             leased=leased,
         )
 
-    def deliver(self, mail: Mail) -> None:
+    def deliver(self, mail: Mail | wire.Fetch) -> None:
         self._mail.append(mail)
         self._stirred.set()
 
@@ -49,70 +55,69 @@ class Session:
     def receive(self, items: Sequence[wire.FromWorker]) -> None:
         if not self._open:
             return
-        fleet = self._driver.act().fleet
-        fleet.report(self._worker, [_outcome(item) for item in items if type(item) is wire.End])
+        fleet, worker, reports = self._driver.act().fleet, self._worker, 0
         for item in items:
-            if type(item) is wire.Offer:
-                fleet.change_offer(self._worker, _offer(item))
+            if type(item) is wire.End:
+                fleet.ended(worker, inbound.outcome(item))
+                reports += 1
+            elif isinstance(item, wire.Part):
+                self._part(fleet, item)
+                reports += 1 + len(self._children)
+                self._children.clear()
+            elif type(item) is wire.Children:
+                self._children.append(inbound.block(item.block))
+            elif type(item) is wire.Offer:
+                fleet.change_offer(worker, inbound.offer(item))
+            elif type(item) is wire.Fetch:
+                self.deliver(item)
+        fleet.acknowledge(worker, reports)
 
     async def outgoing(self) -> AsyncIterator[bytes]:
-        """The messages to send, until the engine closes the link."""
+        """The messages to send, until the engine closes the link or the database fails."""
         for message in wire.messages([wire.Welcome(self._epoch)]):
             yield message
+        outbound = self._outbound
         while self._open:
-            for message in wire.messages(self._items()):
-                yield message
-            await self._stirred.wait()
-            self._stirred.clear()
-
-    def _items(self) -> Iterator[wire.Item]:
-        run = None
-        while self._mail and self._open:
+            if not self._mail:
+                outbound.rest()
+                self._stirred.clear()
+                await self._stirred.wait()
+                continue
             mail = self._mail.popleft()
-            for start in mail.starts:
-                if start.node.run is not run:
-                    run = start.node.run
-                    yield wire.Run(
-                        *(run.id, None if run.of.app else run.of.name, run.cause, run.input),
-                        *(run.scheduled, run.data_time, run.tz),
-                    )
-                yield from _start_items(start)
-            if mail.stops:
-                yield wire.Stop(mail.stops)
-            if mail.acks:
-                yield wire.Ack(mail.acks)
-            if mail.drained:
-                yield wire.Drained()
+            if isinstance(mail, Mail) and not (mail.parcels or mail.retuned):
+                for message in wire.messages(chain(outbound.starts(mail), outbound.notices(mail))):
+                    yield message
+                continue
+            try:
+                async for message in self._with_reads(mail):
+                    yield message
+            except UnavailableError:
+                return  # The worker reconnects, and what it lacks is offered again.
 
+    async def _with_reads(self, mail: Mail | wire.Fetch) -> AsyncIterator[bytes]:
+        outbound = self._outbound
+        if isinstance(mail, wire.Fetch):
+            node = self._worker.held.get(mail.attempt_id)
+            if node and node.spread:
+                page = await outbound.outcomes(mail.attempt_id, node.spread, mail.start)
+                yield next(wire.messages([page]))
+            return
+        for message in wire.messages(outbound.starts(mail)):
+            yield message
+        async for items in outbound.parcels(mail):
+            for message in wire.messages(items):
+                yield message
+        for message in wire.messages(outbound.notices(mail)):
+            yield message
 
-def _start_items(start: Start) -> Iterator[wire.Item]:
-    step, nodes = start.node.step, start.node.run.nodes
-    page: list[wire.Parent] = []
-    for position in step.parents:
-        if len(page) == wire.UPSTREAM_PAGE:
-            yield wire.Upstream(page)
-            page = []
-        parent = nodes[position]
-        page.append((parent.step.name, parent.step.handler.app, parent.state, parent.result))
-    _, job, path = step.handler
-    yield wire.Start(
-        start.attempt_id, start.attempt, step.name, job, path, step.options.params, page
-    )
-
-
-def _offer(offer: wire.Offer) -> Offer:
-    return Offer(offer.slots, frozenset(offer.jobs), offer.paths)
-
-
-def _outcome(end: wire.End) -> Outcome:
-    """Cleaned here, so that nothing a worker sends can fail a batch or a job downstream."""
-    if end.error is not None:
-        # Twice the worker's limits, so that text which it has cut is not cut again.
-        error = values.printable(end.error, 2 * wire.MAX_ERROR_CHARS)
-        trace = end.traceback and values.printable(end.traceback, 2 * wire.MAX_TRACEBACK_CHARS)
-        return Outcome(end.attempt_id, end.elapsed, None, error, trace, end.final)
-    try:
-        result = values.encode_result(values.decode(end.result or "null"))
-    except (ValueError, RecursionError) as error:
-        return Outcome(end.attempt_id, end.elapsed, None, f"Bad result: {error}", None, True)
-    return Outcome(end.attempt_id, end.elapsed, result)
+    def _part(self, fleet: Fleet, part: wire.Part) -> None:
+        task, spreader = fleet.reporting(self._worker, part.attempt_id, part.number), fleet.spreader
+        match part, task:
+            case wire.Done(), Parcel():
+                ends = inbound.results(part), inbound.failures(part), self._children
+                spreader.parcels.finish(task, self._worker, *ends, part.elapsed)
+            case wire.Checkpoint(), Parcel():
+                progress = part.checkpoint, part.totals, part.added, inbound.skips(part)
+                spreader.checkpoint(task.of, part.subtask, *progress)
+            case wire.Emit(), Node() if task.spread and task.state == RUNNING:
+                spreader.parcels.add(task.spread, inbound.block(part.block))

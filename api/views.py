@@ -7,10 +7,9 @@ from headrace.client.wire import resources as wire
 from headrace.dag_dsl import values
 from headrace.dag_dsl.times import from_micros, parse_zone
 from headrace.engine.core import Engine
-from headrace.engine.model import Definition, Run, Worker
+from headrace.engine.model import Definition, Run, Spread, Worker
 from headrace.engine.records import AttemptRecord, BackfillRecord, RunRecord
-from headrace.engine.routing import Router
-from headrace.engine.states import PENDING
+from headrace.engine.states import PENDING, RUNNING
 from headrace.engine.waiting import Reasons, Wait, why_backfill_waits, why_run_waits
 
 
@@ -18,8 +17,8 @@ def run_summary(run: RunRecord, of: Definition) -> wire.RunSummary:
     return wire.RunSummary(*_run_fields(run, of))
 
 
-def run(run: Run, router: Router) -> wire.Run:
-    reasons = Reasons(run, router) if run.ended is None else None
+def run(run: Run, engine: Engine) -> wire.Run:
+    reasons = Reasons(run, engine) if run.ended is None else None
     unreached = PENDING if run.ended is None else run.state
     nodes = {}
     for position, step in enumerate(run.plan.steps):
@@ -30,7 +29,7 @@ def run(run: Run, router: Router) -> wire.Run:
             nodes[step.name] = wire.Node(unreached, app, job, waiting=waiting)
             continue
         nodes[step.name] = wire.Node(
-            node.state,
+            unreached if node.state == PENDING else node.state,
             app,
             job,
             node.result and values.result_text(node.result),
@@ -41,6 +40,7 @@ def run(run: Run, router: Router) -> wire.Run:
             _time(node.started),
             _time(node.ended),
             waiting,
+            _counts(node.spread) if node.spread else None,
         )
     fields: tuple[Any, ...] = (
         *_run_fields(run, run.of),
@@ -72,7 +72,20 @@ def backfill(record: BackfillRecord, engine: Engine) -> wire.Backfill:
 
 
 def worker(of: Worker) -> wire.Worker:
-    return wire.Worker(of.id, of.app, of.link is not None, of.offer.slots, len(of.held))
+    return wire.Worker(
+        *(of.id, of.app, of.offer.name, sorted(of.offer.labels)),
+        *(of.link is not None, of.offer.slots, len(of.held)),
+    )
+
+
+def _counts(spread: Spread) -> wire.SubtaskCounts:
+    handled = spread.records_read, spread.records_written, spread.records_skipped
+    running = spread.outstanding
+    return wire.SubtaskCounts(
+        *(spread.total, spread.total - running - spread.succeeded - spread.failed, running),
+        *(spread.succeeded, spread.failed, not spread.opened and spread.node.state == RUNNING),
+        wire.Records(*handled, spread.record_rate) if spread.kind == "cluster" else None,
+    )
 
 
 def _run_fields(run: RunRecord, of: Definition) -> tuple[Any, ...]:

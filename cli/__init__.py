@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from . import clients, processes, running, schedules
+from . import clients, processes, running, runs, schedules
 
 
 class _Group(click.Group):
@@ -25,5 +25,11 @@ def main() -> None:
     """Run workflows written as Python files."""
 
 
-for _command in (*running.COMMANDS, *processes.COMMANDS, *clients.COMMANDS, *schedules.COMMANDS):
+for _command in (
+    *running.COMMANDS,
+    *processes.COMMANDS,
+    *clients.COMMANDS,
+    *runs.COMMANDS,
+    *schedules.COMMANDS,
+):
     main.add_command(_command)

@@ -57,6 +57,7 @@ async def apply(client: "AsyncClient", path: Path, load_timeout: float, as_json:
 @options.app
 @options.input
 @options.data_time
+@option("--shards", metavar="0=a,1=b", help="Other shards for its sharded nodes.")
 @_idempotency_key
 @option("--wait", is_flag=True, help="Wait for the end; exit with 0 only on success.")
 @options.as_json
@@ -108,20 +109,4 @@ async def event(
         click.echo(f"Run {run.id} of {display.label(run)}: {run.state}. {run.reason or ''}".strip())
 
 
-@click.command()
-@click.argument("id")
-@with_client
-async def cancel(client: "AsyncClient", id: str) -> None:
-    """Cancel a run or a backfill."""
-    from headrace.dag_dsl.errors import NotFoundError
-
-    try:
-        click.echo(f"Run {(await client.cancel(id)).id} is cancelled.")
-    except NotFoundError as no_run:
-        try:
-            click.echo(f"Backfill {(await client.cancel_backfill(id)).id} is cancelled.")
-        except NotFoundError:
-            raise no_run from None
-
-
-COMMANDS = (apply, trigger, event, cancel)
+COMMANDS = (apply, trigger, event)

@@ -3,8 +3,9 @@
 import re
 import time
 from collections import Counter
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import nullcontext
+from datetime import datetime
 
 import click
 import msgspec
@@ -25,6 +26,7 @@ _STYLES = {
 }
 _URGENT = ("failed", "running", "retrying", "queued")
 _ROWS = 30
+_CELL_CHARS = 200
 _TRACEBACKS = 3
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -66,16 +68,50 @@ def show(run: Run, *, as_json: bool) -> None:
     if as_json:
         print_json(run)
         return
-    console = Console()
-    if not console.is_terminal:
-        console.width = 4000
     failed = [(name, node) for name, node in run.nodes.items() if node.state == "failed"]
     for name, node in failed[:_TRACEBACKS]:
         click.echo(
             plain(f"{name} failed:\n{(node.traceback or node.error or '').strip()}\n"), err=True
         )
+    _print(_summary(run, _ROWS))
+
+
+def listing(items: Sequence[object], columns: Sequence[str], *, as_json: bool) -> None:
+    """Documents as a table of these fields."""
+    if as_json:
+        print_json(items)
+        return
+    table = Table(*(name.upper().replace("_", " ") for name in columns), box=None, pad_edge=False)
+    for item in items:
+        cells = {name: _cell(getattr(item, name)) for name in columns}
+        table.add_row(
+            *(
+                Text(cell, _STYLES.get(cell, "") if name == "state" else "")
+                for name, cell in cells.items()
+            )
+        )
+    _print(table if items else "None.")
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, datetime):
+        return value.isoformat(" ", "seconds")
+    text = (
+        value
+        if isinstance(value, str)
+        else ""
+        if value is None
+        else msgspec.json.encode(value).decode()
+    )
+    return plain(text if len(text) <= _CELL_CHARS else f"{text[:_CELL_CHARS]}...")
+
+
+def _print(renderable: RenderableType) -> None:
+    console = Console()
+    if not console.is_terminal:
+        console.width = 4000
     with console.capture() as captured:
-        console.print(_summary(run, _ROWS))
+        console.print(renderable)
     click.echo("\n".join(line.rstrip() for line in captured.get().splitlines()))
 
 
@@ -91,13 +127,15 @@ def _summary(run: Run, rows: int) -> RenderableType:
         last = nodes[::-1]
         urgent = [item for state in _URGENT for item in nodes if item[1].state == state]
         nodes = sorted((urgent or last)[: max(1, rows - 1)], key=_by_start)
-        counts = Counter(node.state for node in run.nodes.values())
-        tally = ", ".join(f"{count:,} {state}" for state, count in counts.most_common())
+        states = Counter(node.state for node in run.nodes.values())
+        tally = ", ".join(f"{count:,} {state}" for state, count in states.most_common())
         lines.append(Text(f"{len(nodes)} of {len(run.nodes):,} nodes shown: {tally}."))
     table = Table("NODE", "APP", "STATE", "TIME", "RESULT", box=None, pad_edge=False)
     for name, node in nodes:
         note = node.waiting.detail if node.waiting else node.error or node.result or ""
         state = node.state + (f" (attempt {node.attempts})" if node.attempts > 1 else "")
+        if counts := node.subtasks:
+            state += f" {counts.succeeded:,}/{counts.total:,}{'+' * counts.splitting}"
         styled = Text(state, _STYLES.get(node.state, "dim"))
         table.add_row(Text(name), Text(node.app), styled, _duration(node), Text(plain(note)))
     title = Text(f"Run {run.id} of {label(run)}: ")

@@ -67,6 +67,7 @@ token = option("--token", help="The API token. [default: the one in the home]")
 namespace = option("--namespace", default="default", help="The namespace.")
 app = option("--app", help="NAME is a job of this app. APP/JOB says the same.")
 as_json = option("--json", "as_json", is_flag=True, help="Print JSON.")
+limit = option("--limit", type=click.IntRange(1), default=50, help="How many to list at most.")
 slots = option(
     "--slots", type=click.IntRange(1, 100_000), default=64, help="Attempts at once on a worker."
 )

@@ -63,10 +63,21 @@ def serve(
     default=30,
     help="Seconds for which to finish attempts after SIGTERM.",
 )
+@option("--name", help="What jobs call it in workers=. [default: HOST:PID]")
+@option("--labels", default="", help="What jobs ask for in labels=, with commas.")
+@option("--no-subtasks", is_flag=True, help="Take no subtasks of distributed jobs.")
 @options.load_timeout
 @options.endpoint
 def worker(
-    path: Path, app: str, slots: int, grace: float, load_timeout: float, endpoint: "Endpoint"
+    path: Path,
+    app: str,
+    slots: int,
+    grace: float,
+    name: str | None,
+    labels: str,
+    no_subtasks: bool,
+    load_timeout: float,
+    endpoint: "Endpoint",
 ) -> None:
     """Run the jobs that one app has in PATH."""
     import uvloop
@@ -76,7 +87,7 @@ def worker(
     from headrace.dag_dsl.values import check_name
     from headrace.worker.executor import Executor
     from headrace.worker.logs import log_to_stderr
-    from headrace.worker.process import WorkerProcess, import_handlers, jobs_by_app
+    from headrace.worker.process import WorkerProcess, import_jobs, jobs_by_app
 
     log_to_stderr()
     # What jobs print should reach a pipe or a file as they go, and survive a kill.
@@ -92,10 +103,13 @@ def worker(
     if app not in apps and (apps or errors):
         hint = nearest(app, apps) or f" Its apps are: {', '.join(apps) or 'none that loaded'}."
         raise click.ClickException(f"{path} has no job of app {app!r}.{hint}")
-    handlers = import_handlers(project, app, apps.get(app, {}).values())
+    code = import_jobs(project, app, apps.get(app, {}).values())
 
     async def work() -> None:
-        await WorkerProcess(Executor(app, handlers, slots=slots), endpoint, grace).run()
+        executor = Executor(
+            app, code, slots=slots, name=name, labels=labels, subtasks=not no_subtasks
+        )
+        await WorkerProcess(executor, endpoint, grace).run()
 
     uvloop.run(work())
 

@@ -8,6 +8,7 @@ from . import options
 
 if TYPE_CHECKING:
     from headrace.client.home import Endpoint
+    from headrace.client.wire.resources import Page
 
 T = TypeVar("T")
 
@@ -55,3 +56,15 @@ async def patiently(fetch: Callable[[], Awaitable[T]]) -> T:
         except UnavailableError:
             await asyncio.sleep(0.5)
     return await fetch()
+
+
+async def first_of(limit: int, fetch: Callable[..., Awaitable["Page[T]"]]) -> list[T]:
+    """The first items of a list, over as many pages as that takes."""
+    items: list[T] = []
+    cursor = None
+    while len(items) < limit:
+        page = await fetch(limit=min(limit - len(items), 1000), cursor=cursor)
+        items += page.items
+        if (cursor := page.next) is None:
+            break
+    return items

@@ -33,6 +33,7 @@ class AsyncClient(Transport):
         app: str | None = None,
         input: Mapping[str, Any] | None = None,
         data_time: str | date | datetime | None = None,
+        shards: Any = None,
         idempotency_key: str | None = None,
         wait: float = 0,
     ) -> wire.Run:
@@ -40,7 +41,9 @@ class AsyncClient(Transport):
         return await self._json(
             wire.Run,
             *("POST", *_path(name, app), "runs"),
-            body=wire.Trigger(_checked(input), None if data_time is None else str(data_time)),
+            body=wire.Trigger(
+                _checked(input), None if data_time is None else str(data_time), shards
+            ),
             headers=_idempotent(idempotency_key),
             wait=wait,
         )
@@ -70,6 +73,43 @@ class AsyncClient(Transport):
 
     async def cancel(self, run_id: str) -> wire.Run:
         return await self._json(wire.Run, "POST", "runs", run_id, "cancel")
+
+    async def pause(self, run_id: str) -> wire.Run:
+        return await self._json(wire.Run, "POST", "runs", run_id, "pause")
+
+    async def resume(self, run_id: str) -> wire.Run:
+        return await self._json(wire.Run, "POST", "runs", run_id, "resume")
+
+    async def retry(self, run_id: str, *, latest: bool = False) -> wire.Run:
+        """Go on from the nodes that did not succeed; with `latest`, under their newest options."""
+        return await self._json(wire.Run, "POST", "runs", run_id, "retry", body=wire.Retry(latest))
+
+    async def subtasks(
+        self,
+        run_id: str,
+        node: str,
+        *,
+        state: str | None = None,
+        search: str | None = None,
+        limit: int = 100,
+        cursor: str | None = None,
+    ) -> wire.Page[wire.Subtask]:
+        asked = {"state": state, "search": search, "limit": limit, "cursor": cursor}
+        path = "runs", run_id, "nodes", node, "subtasks"
+        return await self._json(wire.Page[wire.Subtask], "GET", *path, **asked)
+
+    async def subtask(self, run_id: str, node: str, number: int) -> wire.SubtaskDetail:
+        path = "runs", run_id, "nodes", node, "subtasks", str(number)
+        return await self._json(wire.SubtaskDetail, "GET", *path)
+
+    async def retry_subtask(self, run_id: str, node: str, number: int) -> wire.Run:
+        path = "runs", run_id, "nodes", node, "subtasks", str(number), "retry"
+        return await self._json(wire.Run, "POST", *path)
+
+    async def set_record_rate(self, run_id: str, node: str, rate: float | str | None) -> wire.Run:
+        """Change how many records each worker of a running cluster task may handle."""
+        path = "runs", run_id, "nodes", node, "rate"
+        return await self._json(wire.Run, "POST", *path, body=wire.RecordRate(rate))
 
     async def diagram(self, run_id: str, format: str = "svg") -> bytes:
         """A run's graph as "svg", "png" or "dot"."""

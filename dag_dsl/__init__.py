@@ -5,13 +5,17 @@ from .chain import Chain, group
 from .context import Context, Upstream
 from .errors import DefinitionError, Fail, HeadraceError, UpstreamError
 from .jobs import App, Job
+from .modes import Broadcast, Cluster, MapReduce, Shard, Standalone
 from .schedules import Cron, FixedDelay, FixedRate, Once, Schedule
+from .subtasks import Result, Subtask
 from .workflow import Workflow
 
 __all__ = [
     "App",
+    "Broadcast",
     "Calendar",
     "Chain",
+    "Cluster",
     "Context",
     "Cron",
     "DefinitionError",
@@ -20,8 +24,13 @@ __all__ = [
     "FixedRate",
     "HeadraceError",
     "Job",
+    "MapReduce",
     "Once",
+    "Result",
     "Schedule",
+    "Shard",
+    "Standalone",
+    "Subtask",
     "Upstream",
     "UpstreamError",
     "Workflow",

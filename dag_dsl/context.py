@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeAlias, overload
 
 from . import values
 from .errors import UpstreamError, nearest
+from .subtasks import ShardInfo
 from .times import from_micros, parse_zone
 
 #: A parent's name, app, state and encoded result.
@@ -49,7 +50,9 @@ class Upstream:
 
     def _encoded(self) -> str:
         if self._result is None:
-            raise UpstreamError(f"Parent {self.job_name!r} has no result: it is {self.state}.")
+            unreduced = "a distributed job, with no reduce or after to give it one"
+            why = unreduced if self.state == "succeeded" else self.state
+            raise UpstreamError(f"Parent {self.job_name!r} has no result: it is {why}.")
         return self._result
 
 
@@ -93,6 +96,11 @@ class Upstreams(Sequence[Upstream]):
 class Context:
     """The optional argument of a job. Costly parts are built only if the job reads them."""
 
+    #: In a shard or a broadcast, which part of the work this is.
+    shard: ShardInfo | None = None
+    #: In a subtask, its number within the node, from 0.
+    subtask: int | None = None
+
     def __init__(
         self, run: RunInfo, node: str, attempt: int, params: str, parents: Sequence[Parent]
     ) -> None:
@@ -103,9 +111,13 @@ class Context:
         self.attempt = attempt
         #: The job's parameter string.
         self.params = params
-        self.upstream = Upstreams(parents)
+        self._parents = parents
         #: True once the attempt is cancelled or timed out. A plain function should then return.
         self.cancelled = False
+
+    @cached_property
+    def upstream(self) -> Upstreams:
+        return Upstreams(self._parents)
 
     @property
     def run_id(self) -> str:

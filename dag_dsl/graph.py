@@ -52,6 +52,7 @@ def _check_lone_job(spec: Spec) -> None:
     nodes = [(node.key, node.parents) for node in spec.nodes]
     if nodes != [(spec.key, ())] or [job.key for job in spec.jobs] != [spec.key]:
         raise DefinitionError(f"The spec of {spec.key} must hold that job and its one node alone.")
+    spec.jobs[0].check_complete()
 
 
 def _check_names(spec: Spec) -> None:

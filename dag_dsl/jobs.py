@@ -5,10 +5,15 @@ import inspect
 from collections.abc import Callable
 from typing import Any, Generic, ParamSpec, TypeVar, Unpack, overload
 
+from msgspec.structs import replace
+
 from . import origin, values
 from .calendars import Calendar
 from .chain import Chain
 from .errors import DefinitionError
+from .hooks import F, Hooks, hook_takes_context, takes_context
+from .mode_spec import HOOKS, ModeSpec, Placement
+from .modes import Mode
 from .options import JobOptions, NodeOptions, RunOptions, calendars_of, to_policy
 from .spec import JobSpec, NodeSpec, Options, Spec, check_option_names
 
@@ -16,7 +21,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 
-class Job(Chain, Generic[P, R]):
+class Job(Chain, Hooks, Generic[P, R]):
     """A unit of work in an app. Calling it calls the plain function."""
 
     def __init__(
@@ -41,6 +46,9 @@ class Job(Chain, Generic[P, R]):
         #: The options given that only make sense outside a workflow.
         self.lone_options = lone_options
         self.calendars = calendars
+        #: The functions of a distributed job: its subtask handlers by name, and its other hooks.
+        self.handlers: dict[str, Callable[..., Any]] = {}
+        self.hooks: dict[str, Callable[..., Any]] = {}
         self.origin = origin.here()
 
     @property
@@ -60,6 +68,24 @@ class Job(Chain, Generic[P, R]):
         overrides = self.node.overrides | {key: values.plain(new) for key, new in options.items()}
         node = NodeSpec(values.plain(name), self.node.app, self.node.job, (), overrides)
         return Job(node, self.spec, self.function, base=self.base)
+
+    def _add_hook(self, hook: str, function: F) -> F:
+        job = self.base
+        mode = job.spec.jobs[0].mode if job.spec and job.function else None
+        if not (job.spec and mode and hook in HOOKS[mode.kind]):
+            kinds = " or ".join(kind for kind, hooks in HOOKS.items() if hook in hooks)
+            raise DefinitionError(
+                f"@{job.name}.{hook} does not apply: "
+                f"it is for a decorated job whose mode is {kinds}."
+            )
+        hook_takes_context(mode.kind, hook, function)
+        named = hook in ("map", "split")
+        table, name = (job.handlers, function.__name__) if named else (job.hooks, hook)
+        if table.setdefault(name, function) is not function:
+            raise DefinitionError(f"Job {job.name!r} already has a {hook} function {name!r}.")
+        mode = replace(mode, hooks=tuple(sorted({*mode.hooks, hook})))
+        job.spec = replace(job.spec, jobs=(replace(job.spec.jobs[0], mode=mode),))
+        return function
 
 
 class App:
@@ -85,10 +111,11 @@ class App:
         if target is None:
             return functools.partial(self.job, **options)
         target, options = values.plain(target), {key: values.plain(options[key]) for key in options}
+        mode, placement = _mode_of(options)
         if isinstance(target, str):
             path, function, name = target or ":", None, target.rpartition(":")[2] or "job"
         else:
-            takes_context(target)
+            takes_context(target, may_yield=bool(mode and mode.opening == "split"))
             path, function, name = "", target, getattr(target, "__name__", "<unnamed>")
             if name.startswith("<") and "name" not in options:
                 raise DefinitionError("This function has no name; pass name=... to app.job.")
@@ -97,7 +124,8 @@ class App:
                 options.setdefault("description", summary)
         name = options.get("name", name)
         own = Options(**{key: options[key] for key in Options.__struct_fields__ if key in options})
-        job_spec, node = JobSpec(self.name, name, path, own), NodeSpec(name, self.name, name)
+        job_spec = JobSpec(self.name, name, path, own, mode, placement)
+        node = NodeSpec(name, self.name, name)
         spec = Spec(name, (node,), self.name, jobs=(job_spec,), policy=to_policy(options))
         lone = tuple(key for key in options if key in RunOptions.__annotations__)
         job = Job(node, spec, function, lone_options=lone, calendars=calendars_of(options))
@@ -112,25 +140,13 @@ class App:
         return self._remote[name]
 
 
-def takes_context(function: Callable[..., Any]) -> bool:
-    """Whether a job's function wants `ctx`. Refuses one that a worker could not call."""
-    if not callable(function):
-        raise DefinitionError(f"A job is a function or a 'module:function' path, not {function!r}.")
-    name = getattr(function, "__name__", "This function")
-    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
-        raise DefinitionError(f"{name} yields, so its body would never run. Return a result.")
-    signature = inspect.signature(function)
-    first = next(iter(signature.parameters.values()), None)
-    # `def job(limit=10)` keeps its default rather than being handed the context.
-    wanted = first is not None and (
-        first.kind in (first.POSITIONAL_ONLY, first.POSITIONAL_OR_KEYWORD)
-        and (first.default is first.empty or first.name in ("ctx", "context"))
-    )
-    try:
-        signature.bind(*[None] * wanted)
-    except TypeError:
+def _mode_of(options: dict[str, Any]) -> tuple[ModeSpec | None, Placement | None]:
+    mode = options.get("mode") or Mode()
+    if not isinstance(mode, Mode):
         raise DefinitionError(
-            f"{name}{signature} can't be a job: a job takes no argument or one, ctx. "
-            "Read parents' results from ctx.upstream and settings from ctx.params or ctx.input."
-        ) from None
-    return wanted
+            f"mode takes Standalone(), Broadcast(), Shard(...), MapReduce() or Cluster(), "
+            f"not {mode!r}."
+        )
+    held = {key: options[key] for key in ("workers", "labels", "fallback") if key in options}
+    placement = replace(mode.placement, **held)
+    return mode.spec, None if placement == Placement() else placement

@@ -6,6 +6,7 @@ from typing import Any, TypedDict
 
 from .calendars import Calendar
 from .errors import DefinitionError
+from .modes import Mode
 from .schedules import Schedule
 from .spec import Period, Policy, Spec
 from .values import Duration, encode_input, plain
@@ -40,6 +41,12 @@ class RunOptions(TypedDict, total=False):
 
 class JobOptions(NodeOptions, RunOptions, total=False):
     name: str
+    mode: Mode
+    #: Only workers with one of these names, and with all of these labels.
+    workers: str | Sequence[str]
+    labels: str | Sequence[str] | Mapping[str, str]
+    #: Use any worker while no such worker is connected.
+    fallback: bool
 
 
 class WorkflowOptions(RunOptions, total=False):

@@ -12,6 +12,7 @@ from msgspec.structs import force_setattr
 from . import values
 from .errors import DefinitionError, nearest
 from .frozen import Frozen
+from .mode_spec import ModeSpec, Placement
 from .schedule_spec import CalendarSpec, ScheduleSpec, choose
 from .times import zone_name
 
@@ -72,6 +73,8 @@ class JobSpec(Frozen, frozen=True):
     name: str
     path: str = ""
     options: Options = Options()
+    mode: ModeSpec | None = None
+    placement: Placement | None = None
 
     def __post_init__(self) -> None:
         values.check_name("app", self.app)
@@ -81,10 +84,27 @@ class JobSpec(Frozen, frozen=True):
                 f"{self.path[:200]!r} is not a function's path. Write 'package.module:function', "
                 "or name a decorated job with @app.job(name=...)."
             )
+        if self.path and self.mode and self.mode.opening == "split":
+            raise DefinitionError(
+                "A job that splits needs handlers beside it, so it can't be named by a path. "
+                "Define it with @app.job in its own code base, and use app.remote(name) here."
+            )
 
     @property
     def key(self) -> Key:
         return Key(self.app, self.name)
+
+    def check_complete(self) -> None:
+        """Refuse a distributed job that lacks a function it can't do without."""
+        needed = {"map_reduce": "map", "cluster": "read"}.get(self.mode.kind) if self.mode else None
+        if self.mode and needed and needed not in self.mode.hooks:
+            raise DefinitionError(
+                f"The {self.key} needs a function decorated with @{self.name}.{needed}."
+            )
+        if self.mode and self.mode.reduce_on_failure and not self.mode.closing:
+            raise DefinitionError(
+                f"The {self.key} sets reduce_on_failure but has no @{self.name}.reduce."
+            )
 
 
 class NodeSpec(Frozen, frozen=True):
@@ -132,8 +152,7 @@ class Policy(Frozen, frozen=True):
         if self.input != "{}":
             force_setattr(self, "input", values.encode_input(values.decode(self.input)))
         for option in ("enabled", "depends_on_past"):
-            if not isinstance(flag := getattr(self, option), bool):
-                raise DefinitionError(f"{option} must be True or False, not {flag!r}.")
+            values.check_flag(option, getattr(self, option))
         if self.tz is not None:
             force_setattr(self, "tz", zone_name(self.tz))
         if self.schedule and self.tz:

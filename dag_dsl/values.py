@@ -73,6 +73,11 @@ def check_count(option: str, count: object, least: int, most: int = 1_000_000) -
         )
 
 
+def check_flag(option: str, flag: object) -> None:
+    if not isinstance(flag, bool):
+        raise DefinitionError(f"{option} must be True or False, not {flag!r}.")
+
+
 def to_seconds(option: str, duration: object, *, zero: bool = False, signed: bool = False) -> float:
     """A duration in seconds. It must be positive unless `zero` or `signed` allows more."""
     if isinstance(duration, timedelta):
@@ -103,7 +108,7 @@ def encode_input(values: object) -> str:
         )
     if not values:
         return "{}"
-    text = _exact_json("input", dict(values))
+    text = exact_json("input", dict(values))
     check_text("input", text, MAX_INPUT_BYTES, in_bytes=True)
     return text
 
@@ -112,7 +117,7 @@ def encode_result(value: object) -> str:
     """What a job returned, as JSON text. Raises rather than change or shorten it."""
     if value is None:
         return "null"
-    text = value if isinstance(value, str) else _exact_json("The result", value)
+    text = value if isinstance(value, str) else exact_json("The result", value)
     try:
         size = len(text.encode())
     except UnicodeEncodeError:
@@ -141,7 +146,8 @@ def decode(encoded: str) -> Any:
     return msgspec.json.decode(encoded)
 
 
-def _exact_json(what: str, value: object) -> str:
+def exact_json(what: str, value: object) -> str:
+    """Compact JSON. Refuses a value that would not come back as it is."""
     try:
         if type(value) is int:
             return str(value)

@@ -16,7 +16,7 @@ from .journal import Journal
 from .model import Definition, Run
 from .progress import Progress
 from .routing import Router
-from .states import CANCELLED, QUEUED, RUN_MOVES, SKIPPED
+from .states import CANCELLED, QUEUED, SKIPPED
 
 WINDOW = 128
 MAX_QUEUED = 1_000_000
@@ -99,7 +99,7 @@ class Admission:
         """Cancel a run in memory, or one read from disk while no commit was under way."""
         if run.state == CANCELLED:
             return
-        if run.state not in RUN_MOVES:
+        if run.ended is not None:
             raise ConflictError(f"Run {run.id} has ended as {run.state}; it can't be cancelled.")
         self.runs[run.id] = run
         lane = run.of.lane
@@ -111,14 +111,18 @@ class Admission:
         """Have the next flush look at what this definition can start."""
         self._stirred[definition] = None
 
-    def admit(self) -> None:
+    def admit(self) -> bool:
+        """Start the runs that now have room. Says whether there were any."""
+        started = False
         while self._stirred:
             stirred, self._stirred = self._stirred, {}
             for definition in stirred:
                 while has_room(definition) and (run := self._next(definition)):
                     self._start(run)
+                    started = True
                 if definition.lane.spilled and len(definition.lane.queue) < WINDOW // 2:
                     self.hungry[definition] = None
+        return started
 
     def refill(self, definition: Definition, stored: Sequence[Run]) -> None:
         """Take the oldest queued runs, read while no commit was under way."""

@@ -11,10 +11,21 @@ from collections.abc import Callable
 from headrace.dag_dsl.spec import Options
 
 from .journal import SECOND, Journal, micros
-from .model import Node, Outcome, Start, Worker
+from .model import Node, Outcome, Spread, Start, Worker
 from .records import AttemptRecord
 from .routing import SUSPECT_LOSSES, Router
-from .states import CANCELLED, FAILED, NODE_MOVES, QUEUED, RETRYING, RUNNING, SUCCEEDED, move
+from .spreading import Spreader
+from .states import (
+    CANCELLED,
+    FAILED,
+    NODE_MOVES,
+    PAUSED,
+    QUEUED,
+    RETRYING,
+    RUNNING,
+    SUCCEEDED,
+    move,
+)
 
 DEFAULT_MAX_INTERVAL = 3600.0
 _JITTER = 0.25
@@ -27,56 +38,71 @@ class Attempts:
         self._journal, self._router, self._lease = journal, router, lease
         self._on_settled = on_settled
         self.workers: dict[str, Worker] = {}
+        self.spreader = Spreader(journal, router, self.workers, self._subtasks_ended)
 
     def queue(self, node: Node) -> None:
         # Not saved: a restart derives it from the parents, or from the retry time.
         move(node, QUEUED, NODE_MOVES)
-        self._router.enqueue(node)
+        self.route(node)
 
-    def dispatch(self) -> None:
-        journal = self._journal
+    def route(self, node: Node) -> None:
+        if node.run.state != PAUSED:
+            self._router.enqueue(node)
+
+    def dispatch(self) -> bool:
+        """Hand out what can start. Says whether anything did, since that can lead to more."""
+        self.spreader.feed()
+        assigned = False
         for node, worker in self._router.assign():
-            if node.attempt:
-                self._archive(node)
-            move(node, RUNNING, NODE_MOVES)
-            node.attempt += 1
-            node.attempt_id = journal.new_id()
-            node.worker = worker.id
-            worker.held[node.attempt_id] = node
-            if node.losses >= SUSPECT_LOSSES:
-                worker.suspect = node.attempt_id
-            self.send(node, worker)
+            assigned = True
+            if node.state == RUNNING or self._begin(node, worker):
+                node.attempt_id, node.reported = self._journal.new_id(), 0
+                node.worker = worker.id
+                worker.held[node.attempt_id] = node
+                if node.losses >= SUSPECT_LOSSES:
+                    worker.suspect = node.attempt_id
+                self.send(node, worker)
+        return assigned
 
     def send(self, node: Node, worker: Worker) -> None:
         """Hand over the current attempt: at first, and again if it never arrived."""
         assert worker.link
-        node.started = self._journal.now
-        self._journal.save(node)
-        self._journal.mail[worker.link].starts.append(Start(node.attempt_id, node.attempt, node))
-        if node.step.options.timeout:
+        step = ""
+        if spread := node.spread:
+            step = spread.mode.closing if spread.opened else spread.mode.opening
+        else:
+            node.started = self._journal.now
             self.watch(node)
+        self._journal.save(node)
+        self._journal.mail[worker.link].starts.append(
+            Start(node.attempt_id, node.attempt, node, step)
+        )
 
     def watch(self, node: Node) -> None:
-        """Arm the timeout of a running node."""
-        if timeout := node.step.options.timeout:
-            assert node.started is not None
-            spent = max(0, self._journal.now - node.started)
+        """Arm the timeout of a running node. That of a distributed one stops during a pause."""
+        if not (timeout := node.step.options.timeout):
+            return
+        assert node.started is not None
+        spent = max(0, self._journal.now - node.started)
+        if node.spread is None:
             self._arm(node, micros(timeout) - spent, self._deadline_passed)
+        elif node.run.state == PAUSED:
+            self._journal.delays.cancel(node.timer)
+        else:
+            self._arm(node, micros(timeout) - spent + node.spread.paused, self._time_out)
 
     def returned(self, worker: Worker, outcome: Outcome) -> None:
         """The worker is done with an attempt, whether or not that still matters."""
         node = worker.held.pop(outcome.attempt_id, None)
-        if node is None:
+        if node is None or not self._let_go(node, outcome.attempt_id):
             return
-        node.attempt_id = 0
-        if node.state == RETRYING:
-            self.await_retry(node)
-            self._journal.save(node)
+        node.losses = 0
+        if node.spread:
+            self._step_returned(node, node.spread, outcome)
             return
         assert node.started is not None
         # The job's own duration, which leaves out any time that the server was away.
         node.ended = min(max(self._journal.now, node.started), node.started + outcome.elapsed)
-        node.losses = 0
         timeout = node.step.options.timeout
         if timeout and outcome.elapsed > micros(timeout):
             self._fail_late(node)
@@ -86,21 +112,13 @@ class Attempts:
             node.result = outcome.result
             self._settle(node, SUCCEEDED)
 
-    def lost(self, node: Node, why: str) -> None:
-        node.attempt_id = 0
-        if node.state == RETRYING:
-            self.await_retry(node)
-            self._journal.save(node)
-            return
-        node.ended = self._journal.now
-        node.losses += 1
-        self._fail(node, f"Worker {node.worker} was lost: {why}.")
+    def lost(self, node: Node, attempt_id: int, error: str) -> None:
+        if self._let_go(node, attempt_id):
+            node.losses += 1
+            self._fail(node, error)
 
     def cancel(self, node: Node) -> None:
-        if node.state == QUEUED:
-            self._router.withdraw(node)
-        elif node.state == RUNNING:
-            node.ended = self._journal.now
+        if node.state == RUNNING:
             self._stop(node)
         self._close(node, CANCELLED)
 
@@ -114,14 +132,69 @@ class Attempts:
         else:
             self.queue(node)
 
+    def _begin(self, node: Node, worker: Worker) -> bool:
+        """Start the next attempt. Says whether the worker has something to run for it."""
+        if node.attempt:
+            self._archive(node)
+        move(node, RUNNING, NODE_MOVES)
+        node.attempt += 1
+        if node.step.mode is None:
+            return True
+        node.started, node.worker = self._journal.now, worker.id
+        spread = self.spreader.begin(node, worker)
+        self._journal.save(node)
+        self.watch(node)
+        return not spread.opened
+
+    def _let_go(self, node: Node, attempt_id: int) -> bool:
+        """No worker runs this attempt any more. Says whether the node was waiting to hear how."""
+        if node.attempt_id != attempt_id:
+            return False
+        node.attempt_id = 0
+        self._journal.save(node)
+        if node.state == RETRYING:
+            self.await_retry(node)
+        return node.state == RUNNING
+
+    def _step_returned(self, node: Node, spread: Spread, outcome: Outcome) -> None:
+        if outcome.error is not None:
+            self._fail(node, outcome.error, outcome.traceback, final=outcome.final)
+        elif spread.opened:
+            node.result = outcome.result
+            self._conclude(node, spread)
+        else:
+            spread.opened = True
+            self._journal.save(spread)
+            self.spreader.stir(spread)
+
+    def _subtasks_ended(self, node: Node) -> None:
+        spread = node.spread
+        assert spread
+        mode = spread.mode
+        anyway = (mode.reduce_on_failure or mode.kind == "broadcast") and not _has_retries(node)
+        if mode.closing and (anyway or not spread.failed):
+            self.route(node)
+        else:
+            self._conclude(node, spread)
+
+    def _conclude(self, node: Node, spread: Spread) -> None:
+        if spread.failed:
+            first = min(parcel.start for parcel in spread.dead)
+            self._fail(
+                node,
+                f"{spread.failed:,} of {spread.total:,} subtasks failed, from number {first} on.",
+            )
+        else:
+            node.ended = self._journal.now
+            self._settle(node, SUCCEEDED)
+
     def _deadline_passed(self, node: Node) -> None:
-        if self._worker_of(node).link:
+        if self.workers[str(node.worker)].link:
             self._time_out(node)
         else:  # It may hold a result that came in time, so give it the chance to reconnect.
             self._arm(node, self._lease, self._time_out)
 
     def _time_out(self, node: Node) -> None:
-        node.ended = self._journal.now
         self._stop(node)
         self._fail_late(node)
 
@@ -133,14 +206,21 @@ class Attempts:
     def _fail(
         self, node: Node, error: str, traceback: str | None = None, *, final: bool = False
     ) -> None:
-        node.error, node.traceback = error, traceback
-        options = node.step.options
-        if final or node.attempt > options.retries:
+        node.error, node.traceback, node.ended = error, traceback, node.ended or self._journal.now
+        if final or not _has_retries(node):
             self._settle(node, FAILED)
             return
         move(node, RETRYING, NODE_MOVES)
         self._journal.delays.cancel(node.timer)
-        node.retry_at = self._journal.now + retry_delay(options, node.attempt, self._journal.random)
+        self._router.withdraw(node)
+        if (spread := node.spread) and spread.opened:
+            # Each parcel comes back as it stops, so no subtask runs beside its own retry.
+            self.spreader.recall(spread, stop=True)
+            self.spreader.parcels.revive(spread)
+        elif spread:
+            self.spreader.close(spread)
+        delay = retry_delay(node.step.options, node.attempt - node.forgiven, self._journal.random)
+        node.retry_at = self._journal.now + delay
         self._journal.save(node)
         self.await_retry(node)
 
@@ -150,30 +230,33 @@ class Attempts:
 
     def _close(self, node: Node, state: str) -> None:
         move(node, state, NODE_MOVES)
+        node.attempt_id = 0
         if node.timer:
             self._journal.delays.cancel(node.timer)
-        if node.attempt_id:
-            self._worker_of(node).held[node.attempt_id] = None
-            node.attempt_id = 0
+        if node.route:
+            self._router.withdraw(node)
+        if node.spread:
+            self.spreader.close(node.spread)
         self._journal.save(node)
 
     def _stop(self, node: Node) -> None:
-        if link := self._worker_of(node).link:
+        node.ended = self._journal.now
+        if node.attempt_id and (link := self.workers[str(node.worker)].link):
             self._journal.mail[link].stops.append(node.attempt_id)
 
     def _archive(self, node: Node) -> None:
         fields = (getattr(node, column) for column in AttemptRecord.table.columns)
         self._journal.save(AttemptRecord(*fields))
-        node.ended = node.retry_at = node.error = node.traceback = None
+        node.ended = node.retry_at = node.result = node.error = node.traceback = None
         node.timed_out = False
 
     def _arm(self, node: Node, delay: int, action: Callable[[Node], None]) -> None:
         self._journal.delays.cancel(node.timer)
         node.timer = self._journal.after(delay, action, node)
 
-    def _worker_of(self, node: Node) -> Worker:
-        assert node.worker
-        return self.workers[node.worker]
+
+def _has_retries(node: Node) -> bool:
+    return node.attempt - node.forgiven <= node.step.options.retries
 
 
 def retry_delay(options: Options, attempt: int, chance: random.Random) -> int:

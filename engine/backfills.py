@@ -75,9 +75,21 @@ class Backfills:
         if backfill.state != RUNNING:
             raise ConflictError(f"Backfill {backfill.id} has ended as {backfill.state}.")
         self._end(backfill, CANCELLED)
-        for run in list(self._catalog.by_id[backfill.definition].lane.active.values()):
+        lane = self._catalog.by_id[backfill.definition].lane
+        for run in (*lane.active.values(), *lane.urgent.values()):
             if run.backfill == backfill.id:
                 self._admission.cancel(run, "Its backfill was cancelled.")
+
+    def revived(self, run: Run) -> None:
+        """A run that had failed is going again, so it will be counted again."""
+        backfill = self.by_id.get(run.backfill or 0)
+        if backfill and backfill.state == RUNNING:
+            if backfill.depends_on_past and backfill.gap != run.data_time:
+                run.backfill = None  # Another run has mended its day already.
+                return
+            backfill.failed -= 1
+            backfill.gap = None
+            self._journal.save(backfill)
 
     def held_by(self, backfill: BackfillRecord) -> int | None:
         """The data time whose failure holds back its next run, if there is one."""

@@ -8,17 +8,22 @@ shown to anyone, before its rows are durable.
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
+import orjson
+
+from headrace.dag_dsl.errors import DefinitionError
+from headrace.dag_dsl.mode_spec import parse_shards
 from headrace.dag_dsl.spec import Key, Policy, Source
 
 from .admission import Admission, over_defaults
 from .backfills import Backfills
 from .catalog import Catalog
+from .control import Control
 from .events import Events
 from .journal import Batch, Journal, Moment, micros
 from .model import Definition, Run
 from .plan import Plan, Plans
 from .publishing import Published, Publisher
-from .records import IdempotencyRecord, Row, Snapshot
+from .records import IdempotencyRecord, Parts, Row, Snapshot
 from .routing import Router
 from .scheduling import Scheduler
 from .states import QUEUED
@@ -38,6 +43,7 @@ class Engine:
         self.scheduler = Scheduler(journal, catalog, admission)
         self.backfills = Backfills(journal, catalog, admission, snapshot.backfills)
         self.events = Events(journal, catalog, admission, snapshot.periods)
+        self.control = Control(journal, self.router, admission, self.backfills)
         self._publisher = Publisher(journal, catalog, self._changed)
 
     def resume(self, snapshot: Snapshot, plans: Mapping[str, Plan]) -> None:
@@ -46,17 +52,19 @@ class Engine:
             definition = self.catalog.by_id[definition_id]
             definition.lane.spilled = count
             self.admission.stir(definition)
-        nodes: defaultdict[int, list[Row]] = defaultdict(list)
-        for row in snapshot.nodes:
-            nodes[row[0]].append(row)
+        insides = [_by_run(rows) for rows in (snapshot.nodes, snapshot.spreads, snapshot.parcels)]
+        active = []
         for row in sorted(snapshot.runs, key=lambda row: int(row[0])):
             run = self.admission.runs[row[0]] = self.to_run(row, plans[row[2]])
+            self.admission.progress.restore(run, Parts(*(rows.pop(run.id, []) for rows in insides)))
             if run.state == QUEUED:
                 run.of.lane.urgent[run.id] = run
                 self.admission.stir(run.of)
             else:
                 run.of.lane.active[run.id] = run
-                self.admission.progress.resume(run, nodes.pop(run.id, ()))
+                active.append(run)
+        for run in active:
+            self.admission.progress.resume(run)
 
     def to_run(self, row: Row, plan: Plan) -> Run:
         return Run(*row, of=self.catalog.by_id[row[1]], plan=plan)
@@ -73,7 +81,12 @@ class Engine:
         return report
 
     def trigger(
-        self, key: Key, input: str = "{}", data_time: int | None = None, token: str | None = None
+        self,
+        key: Key,
+        input: str = "{}",
+        data_time: int | None = None,
+        token: str | None = None,
+        shards: object = None,
     ) -> Run:
         """Ask for a run. The caller has made sure that the idempotency `token` is new."""
         definition = self.catalog.find(key)
@@ -84,6 +97,7 @@ class Engine:
             scheduled=self.journal.now,
             data_time=self._present(definition) if data_time is None else data_time,
             input=over_defaults(definition, input),
+            shards=None if shards is None else _shard_lists(definition.plan, shards),
         )
         self._remember(token, run)
         self.admission.submit(run)
@@ -103,6 +117,10 @@ class Engine:
             self._remember(token, runs[-1])
         return runs
 
+    def latest_plan(self, run: Run) -> Plan:
+        """The run's own graph, with the options that its jobs and nodes have now."""
+        return self._publisher.refreshed(run)
+
     def flush(self, *, ticking: bool = True) -> Batch:
         """Fire what is due, start what can start, and hand over all that has gathered."""
         self.journal.delays.fire(self.journal.steady)
@@ -111,7 +129,9 @@ class Engine:
         if ticking:
             self.scheduler.fire()
             self.admission.admit()
-        self.admission.progress.attempts.dispatch()
+        # A job with no subtasks can end as it starts, and so let other nodes and runs start.
+        while self.admission.progress.attempts.dispatch() | self.admission.admit():
+            pass
         return self.journal.take()
 
     def forget(self, batch: Batch) -> None:
@@ -142,3 +162,22 @@ class Engine:
     def _remember(self, token: str | None, run: Run) -> None:
         if token is not None:
             self.journal.save(IdempotencyRecord(run.definition, token, run.id, self.journal.now))
+
+
+def _by_run(rows: Iterable[Row]) -> dict[int, list[Row]]:
+    grouped: defaultdict[int, list[Row]] = defaultdict(list)
+    for row in rows:
+        grouped[row[0]].append(row)
+    return grouped
+
+
+def _shard_lists(plan: Plan, given: object) -> str:
+    """One list for every sharded node, or a list for each node that is named."""
+    sharded = [step.name for step in plan.steps if step.mode and step.mode.kind == "shard"]
+    lists = given if isinstance(given, Mapping) else dict.fromkeys(sharded, given)
+    if not lists or lists.keys() - sharded:
+        names = ", ".join(sharded[:20]) or "none"
+        raise DefinitionError(
+            f"Shards apply only to sharded nodes. Those of {plan.spec.key}: {names}."
+        )
+    return orjson.dumps({name: parse_shards(shards) for name, shards in lists.items()}).decode()

@@ -156,7 +156,7 @@ class Driver:
         batch = engine.flush(ticking=self._ticking)
         self._committing, self._looks = self._looks, []
         seen = [_attempt(look) for look, _ in self._committing]
-        if batch.changes:
+        if any(batch.changes):
             await self.store.commit(engine.epoch, batch.changes)
         self._act_on(batch)
         for (_, future), sight in zip(self._committing, seen, strict=True):

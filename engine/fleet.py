@@ -5,11 +5,11 @@ stays silent through a lease. Silence is counted in sweeps rather than in time, 
 was itself paused does not blame its workers.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 
 from .attempts import Attempts
 from .journal import SECOND, Journal
-from .model import Link, Node, Offer, Outcome, Worker
+from .model import Link, Node, Offer, Outcome, Parcel, Worker
 from .routing import SUSPECT_LOSSES, Router
 from .states import RUNNING
 
@@ -19,7 +19,7 @@ SWEEPS_PER_LEASE = 5
 class Fleet:
     def __init__(self, journal: Journal, router: Router, attempts: Attempts, lease: int) -> None:
         self._journal, self._router, self._attempts, self.lease = journal, router, attempts, lease
-        self.workers = attempts.workers
+        self.workers, self.spreader = attempts.workers, attempts.spreader
         self._sweeping = False
 
     def join(
@@ -33,43 +33,52 @@ class Fleet:
         *,
         leased: bool = True,
     ) -> Worker:
-        """A worker connects, and names the attempts that it is running or has results for."""
-        worker = self._enrol(worker_id, app, leased=leased)
+        """A worker connects, and names the attempts that it is running or has reports for."""
+        worker = self.enrol(worker_id, app, leased=leased)
         if worker.link:
             worker.link.close()
         worker.link = link
         self.heard(worker_id)
-        for attempt_id in [held for held in worker.held if held not in running]:
-            node = worker.held[attempt_id]
-            if attempt_id in finished:
-                continue
-            if node and node.state == RUNNING:
-                self._attempts.send(node, worker)
-            else:
-                self._attempts.returned(worker, Outcome(attempt_id, 0, None))
+        for attempt_id in (*worker.held, *worker.parcels):
+            if attempt_id not in running and attempt_id not in finished:
+                self._never_arrived(worker, attempt_id)
         for attempt_id in running:
-            node = worker.held.setdefault(attempt_id, None)
-            if node and node.state == RUNNING:
-                self._attempts.watch(node)
-            else:
-                self._journal.mail[link].stops.append(attempt_id)
+            self._still_running(worker, attempt_id, link)
+        self._journal.mail[link].retuned.extend(
+            sorted(worker.spreads, key=lambda spread: spread.id)
+        )
         self.change_offer(worker, offer)
         return worker
 
     def change_offer(self, worker: Worker, offer: Offer) -> None:
         worker.offer = offer
-        self._router.worker_changed(worker)
+        self._changed(worker)
         if worker.link and not offer.slots:
             self._journal.mail[worker.link].drained = True
 
-    def report(self, worker: Worker, outcomes: Iterable[Outcome]) -> None:
+    def acknowledge(self, worker: Worker, reports: int) -> None:
+        """The worker may forget this many of its reports, once this batch is durable."""
         assert worker.link
-        acks = self._journal.mail[worker.link].acks
-        for outcome in outcomes:
-            self._attempts.returned(worker, outcome)
-            acks.append(outcome.attempt_id)
+        self._journal.mail[worker.link].acks += reports
         self.heard(worker.id)
         self._router.slots_freed(worker)
+
+    def ended(self, worker: Worker, outcome: Outcome) -> None:
+        if parcel := worker.parcels.get(outcome.attempt_id):
+            self.spreader.returned(parcel, worker, outcome.error)
+        else:
+            self._attempts.returned(worker, outcome)
+
+    def reporting(self, worker: Worker, attempt_id: int, number: int) -> Node | Parcel | None:
+        """What a numbered report is about; None if it is a repeat, or no longer matters."""
+        task: Node | Parcel | None = worker.parcels.get(attempt_id)
+        if task is None and (node := worker.held.get(attempt_id)) and node.attempt_id == attempt_id:
+            task = node
+        if task is None or number <= task.reported:
+            return None
+        task.reported = number
+        self._journal.save(task)
+        return task
 
     def heard(self, worker_id: str) -> None:
         worker = self.workers.get(worker_id)
@@ -78,34 +87,64 @@ class Fleet:
 
     def disconnect(self, worker: Worker) -> None:
         worker.link = None
-        self._router.worker_changed(worker)
+        self._changed(worker)
 
     def lose(self, worker_id: str, why: str = "its process exited") -> None:
-        worker = self.workers.pop(worker_id, None)
+        worker = self.workers.get(worker_id)
         if worker is None:
             return
         if worker.link:
             worker.link.close()
         self.disconnect(worker)
-        for node in worker.held.values():
+        error = f"Worker {worker.id} was lost: {why}."
+        for parcel in list(worker.parcels.values()):
+            self.spreader.returned(parcel, worker, error)
+        for attempt_id, node in worker.held.items():
             if node:
-                self._attempts.lost(node, why)
+                self._attempts.lost(node, attempt_id, error)
+        del self.workers[worker_id]
 
     def expect(self, node: Node) -> None:
         """After a restart: the node's worker has a whole lease in which to come back."""
-        assert node.worker
-        worker = self._enrol(node.worker, node.step.handler.app, leased=True)
+        worker = self.enrol(str(node.worker), node.step.handler.app)
         worker.held[node.attempt_id] = node
         if node.losses >= SUSPECT_LOSSES:
             worker.suspect = node.attempt_id
 
-    def _enrol(self, worker_id: str, app: str, *, leased: bool) -> Worker:
+    def enrol(self, worker_id: str, app: str, *, leased: bool = True) -> Worker:
         if worker_id not in self.workers:
             self.workers[worker_id] = Worker(worker_id, app, silence=0 if leased else None)
         if leased and not self._sweeping:
             self._sweeping = True
             self._journal.after(self.lease // SWEEPS_PER_LEASE, self._sweep, None)
         return self.workers[worker_id]
+
+    def _never_arrived(self, worker: Worker, attempt_id: int) -> None:
+        """It was lost on its way, so it is offered again and costs no retry."""
+        node = worker.held.get(attempt_id)
+        if node and node.attempt_id == attempt_id and node.state == RUNNING:
+            self._attempts.send(node, worker)
+        else:
+            self.ended(worker, Outcome(attempt_id, 0, None))
+
+    def _still_running(self, worker: Worker, attempt_id: int, link: Link) -> None:
+        mail = self._journal.mail[link]
+        if parcel := worker.parcels.get(attempt_id):
+            owner = parcel.of.node
+            if owner.state != RUNNING:
+                mail.stops.append(attempt_id)
+            elif owner.run.state != RUNNING:
+                mail.recalls.append(attempt_id)
+            return
+        node = worker.held.setdefault(attempt_id, None)
+        if node and node.attempt_id == attempt_id and node.state == RUNNING:
+            self._attempts.watch(node)
+        else:
+            mail.stops.append(attempt_id)
+
+    def _changed(self, worker: Worker) -> None:
+        self._router.worker_changed(worker)
+        self.spreader.stir_app(worker.app)
 
     def _sweep(self, _: None) -> None:
         self._sweeping = False

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
 from .model import Link, Mail, Run
-from .records import Changes, CounterRecord, Record
+from .records import Changes, CounterRecord, Record, Table
 from .timers import Timer, Timers
 
 T = TypeVar("T")
@@ -40,8 +40,8 @@ class Journal:
         self.random = random.Random(seed)
         #: On the steady clock, and on the wall clock.
         self.delays, self.ticks = Timers(), Timers()
-        #: An ordered set. Rows are read at the flush, so many changes cost one write.
-        self.dirty: dict[Record, None] = {}
+        #: True to write, False to delete. Rows are read at the flush, so changes share a write.
+        self.dirty: dict[Record, bool] = {}
         self.mail: defaultdict[Link, Mail] = defaultdict(Mail)
         self.leaving: list[Run] = []
         self.endings: dict[int, Record] = {}
@@ -49,7 +49,10 @@ class Journal:
         self._reserved = CounterRecord("id", last_id)
 
     def save(self, record: Record) -> None:
-        self.dirty[record] = None
+        self.dirty[record] = True
+
+    def drop(self, record: Record) -> None:
+        self.dirty[record] = False
 
     def new_id(self) -> int:
         """A rising id. It follows the clock, so it won't repeat even in a new database."""
@@ -63,9 +66,18 @@ class Journal:
         return self.delays.add(self.steady + delay, action, subject)
 
     def take(self) -> Batch:
-        changes: Changes = defaultdict(list)
+        # By key, since one statement may not touch a row twice: the later record wins.
+        latest: defaultdict[Table, dict[object, Record]] = defaultdict(dict)
         for record in self.dirty:
-            changes[record.table].append(record.table.row(record))
+            latest[record.table][record.table.identity(record)] = record
+        changes = Changes(defaultdict(list), defaultdict(list))
+        for table, records in latest.items():
+            for record in records.values():
+                row = table.row(record)
+                if self.dirty[record]:
+                    changes.writes[table].append(row)
+                else:
+                    changes.deletes[table].append(row[: len(table.key)])
         batch = Batch(changes, self.mail, self.leaving, self.endings)
         self.dirty, self.mail, self.leaving, self.endings = {}, defaultdict(Mail), [], {}
         return batch

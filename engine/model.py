@@ -5,10 +5,11 @@ from typing import NamedTuple, Protocol
 
 from msgspec import Struct, field
 
+from headrace.dag_dsl.mode_spec import ModeSpec, Placement
 from headrace.dag_dsl.spec import Key, Policy
 
 from .plan import Handler, Plan, Plans, Step
-from .records import DefinitionRecord, NodeRecord, RunRecord
+from .records import DefinitionRecord, NodeRecord, ParcelRecord, RunRecord, SpreadRecord
 from .timers import Timer
 
 
@@ -57,11 +58,23 @@ class Definition(DefinitionRecord, kw_only=True):
 class Run(RunRecord, kw_only=True):
     of: Definition
     plan: Plan
-    #: The nodes that are no longer pending, by position.
+    #: By position. A node that has never been reached is missing.
     nodes: "dict[int, Node]" = field(default_factory=dict)
-    #: For each node, how many of its parents have yet to succeed.
+    #: For each node, how many of its parents have yet to end.
     blockers: list[int] = field(default_factory=list)
     unsettled: int = 0
+
+
+class Route(NamedTuple):
+    """What decides the workers that may take a queued node."""
+
+    handler: Handler
+    placement: Placement | None
+    #: For a hashed route, the text to hash.
+    key: str
+    #: A worker to wait for while it is connected.
+    preferred: str | None
+    suspect: bool
 
 
 class Node(NodeRecord, kw_only=True):
@@ -69,6 +82,53 @@ class Node(NodeRecord, kw_only=True):
     step: Step
     timer: Timer | None = None
     timed_out: bool = False
+    #: Set while it waits in the router.
+    route: Route | None = None
+    spread: "Spread | None" = None
+
+
+class Share(Struct):
+    """One worker's part in a spread."""
+
+    #: Breaks ties, so that small jobs don't all land on one worker.
+    rank: float
+    given: int = 0
+    outstanding: int = 0
+    finished: int = 0
+    #: The recent time that one subtask takes there.
+    pace: float = 0.0
+
+
+class Spread(SpreadRecord, kw_only=True):
+    node: Node
+    mode: ModeSpec
+    #: Its parcels, by what they wait for: a worker, a time, a worker's report, a retry by hand.
+    ready: "OrderedDict[Parcel, None]" = field(default_factory=OrderedDict)
+    delayed: "dict[Parcel, None]" = field(default_factory=dict)
+    sent: "dict[Parcel, None]" = field(default_factory=dict)
+    dead: "dict[Parcel, None]" = field(default_factory=dict)
+    ready_count: int = 0
+    shares: "dict[Worker, Share]" = field(default_factory=dict)
+    #: When the dispatch rate next allows a subtask, on the steady clock.
+    next_due: float = 0.0
+    timer: Timer | None = None
+    #: Whether every subtask has ended in this attempt.
+    closing: bool = False
+
+    @property
+    def waiting(self) -> int:
+        return self.total - self.unsent + self.ready_count
+
+    @property
+    def outstanding(self) -> int:
+        return sum(share.outstanding for share in self.shares.values())
+
+
+class Parcel(ParcelRecord, kw_only=True):
+    of: Spread
+    #: What `unfinished` stores.
+    ranges: list[tuple[int, int]] = field(default_factory=list)
+    timer: Timer | None = None
 
 
 class Start(NamedTuple):
@@ -77,14 +137,24 @@ class Start(NamedTuple):
     attempt_id: int
     attempt: int
     node: Node
+    #: For a distributed node, which of its functions to run.
+    step: str
 
 
 class Mail(Struct):
     """What one batch has to say to one worker."""
 
     starts: list[Start] = field(default_factory=list)
+    parcels: list[Parcel] = field(default_factory=list)
+    #: Spreads whose record rate has changed.
+    retuned: list[Spread] = field(default_factory=list)
+    #: Parcels to hand back once the subtasks that have begun are done.
+    recalls: list[int] = field(default_factory=list)
     stops: list[int] = field(default_factory=list)
-    acks: list[int] = field(default_factory=list)
+    #: Spreads that the worker may forget.
+    closed: list[int] = field(default_factory=list)
+    #: How many of the worker's reports this batch makes durable.
+    acks: int = 0
     #: Confirms that nothing more will be sent to a worker that takes no more work.
     drained: bool = False
 
@@ -103,6 +173,9 @@ class Offer(NamedTuple):
     slots: int
     jobs: frozenset[str]
     paths: bool
+    name: str = ""
+    labels: frozenset[str] = frozenset()
+    subtasks: bool = True
 
 
 class Worker(Struct, eq=False):
@@ -114,10 +187,17 @@ class Worker(Struct, eq=False):
     link: Link | None = None
     #: Attempts that take a slot. One that was told to stop keeps it until it returns.
     held: dict[int, Node | None] = field(default_factory=dict)
+    #: Parcels take no slot, but a worker has those of at most `slots` spreads at a time.
+    parcels: dict[int, Parcel] = field(default_factory=dict)
+    spreads: set[Spread] = field(default_factory=set)
     #: Sweeps since it was last heard from; None for a worker inside this process.
     silence: int | None = 0
     #: The attempt here that is suspected of killing workers, or 0.
     suspect: int = 0
+
+    @property
+    def load(self) -> float:
+        return (len(self.held) + len(self.spreads)) / max(1, self.offer.slots)
 
     def takes(self, handler: Handler) -> bool:
         return handler.job in self.offer.jobs or (self.offer.paths and bool(handler.path))
@@ -130,5 +210,21 @@ class Outcome(NamedTuple):
     elapsed: int
     result: str | None
     error: str | None = None
+    traceback: str | None = None
+    final: bool = False
+
+
+class Block(NamedTuple):
+    """New subtasks: a line for each in `items`, and in the others unless all are the default."""
+
+    size: int
+    items: str
+    handlers: str | None = None
+    keywords: str | None = None
+
+
+class Failure(NamedTuple):
+    number: int
+    error: str
     traceback: str | None = None
     final: bool = False

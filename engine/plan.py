@@ -8,6 +8,8 @@ from weakref import WeakValueDictionary
 import msgspec
 from msgspec.structs import replace
 
+from headrace.dag_dsl.errors import NotFoundError, nearest
+from headrace.dag_dsl.mode_spec import ModeSpec, Placement
 from headrace.dag_dsl.spec import JobSpec, Options, Spec
 
 _decode = msgspec.json.Decoder(Spec).decode
@@ -30,6 +32,8 @@ class Step(msgspec.Struct):
     options: Options
     parents: list[int]
     children: list[int]
+    mode: ModeSpec | None
+    placement: Placement | None
 
 
 class Plan:
@@ -45,7 +49,18 @@ class Plan:
             self.error = f"Its stored version {version} is damaged ({error}). Apply it again."
             self.spec, self.steps = Spec("damaged", ()), []
         self.parent_counts = [len(step.parents) for step in self.steps]
+        self.distributed = any(step.mode for step in self.steps)
         self.roots = [at for at, count in enumerate(self.parent_counts) if not count]
+
+    @cached_property
+    def positions(self) -> dict[str, int]:
+        return {step.name: at for at, step in enumerate(self.steps)}
+
+    def position(self, name: str) -> int:
+        if name not in self.positions:
+            hint = nearest(name, list(self.positions)[:2000])
+            raise NotFoundError(f"The {self.spec.key} has no node {name[:256]!r}.{hint}")
+        return self.positions[name]
 
     @cached_property
     def longest_timeouts(self) -> float:
@@ -95,6 +110,8 @@ def _steps(spec: Spec) -> list[Step]:
                 replace(options, **node.overrides) if node.overrides else options,
                 [positions[parent] for parent in sorted(set(node.parents))],
                 [],
+                job.mode if job else None,
+                job.placement if job else None,
             )
         )
     for at, step in enumerate(steps):

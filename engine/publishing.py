@@ -20,7 +20,8 @@ from headrace.dag_dsl.spec import JobSpec, Key, Policy, Source, Spec
 
 from .catalog import Catalog
 from .journal import Journal
-from .model import Definition
+from .model import Definition, Run
+from .plan import Plan
 from .records import CalendarRecord, FileRecord, VersionRecord
 
 #: Told of a new version, with the policy before it, if any.
@@ -56,6 +57,20 @@ class Publisher:
         self._store_all(given, report)
         self._record_errors(sources, root, report.errors)
         return report
+
+    def refreshed(self, run: Run) -> Plan:
+        """Store, without making it current, a run's graph under the newest options."""
+        spec, current = run.plan.spec, {(n.name, n.key): n for n in run.of.plan.spec.nodes}
+        nodes = tuple(
+            replace(node, overrides=current.get((node.name, node.key), node).overrides)
+            for node in spec.nodes
+        )
+        published = filter(None, map(self._stored, sorted({node.key for node in nodes})))
+        spec = replace(spec, nodes=nodes, jobs=tuple(job.jobs[0] for job in published))
+        version, text = _versioned(spec)
+        if version not in (run.version, run.of.version):
+            self._journal.save(VersionRecord(version, run.definition, text, self._journal.now))
+        return self._catalog.plans.compile(version, text, spec)
 
     def _faults(
         self, sources: Sequence[Source], given: dict[Key, tuple[Spec, str]]
@@ -129,8 +144,7 @@ class Publisher:
 
     def _store(self, spec: Spec, path: str, report: Published) -> bool:
         """Make this the current version. Says whether that changed anything."""
-        journal, encoded = self._journal, msgspec.json.encode(spec)
-        version, text = blake2b(encoded, digest_size=8).hexdigest(), encoded.decode()
+        journal, (version, text) = self._journal, _versioned(spec)
         definition = self._catalog.by_key.get(spec.key)
         if definition and definition.text == text:
             if definition.file != path:
@@ -187,6 +201,11 @@ class Publisher:
         for node in definition.plan.spec.nodes:
             users = self._users[node.key]
             (users.add if used else users.discard)(definition.key)
+
+
+def _versioned(spec: Spec) -> tuple[str, str]:
+    encoded = msgspec.json.encode(spec)
+    return blake2b(encoded, digest_size=8).hexdigest(), encoded.decode()
 
 
 def _not_alone(job: Spec, workflow: Key) -> str:

@@ -23,6 +23,7 @@ class Table:
         self.columns = record.__struct_fields__
         self.key = self.columns[:key]
         self.row: Callable[[Record], Row] = attrgetter(*self.columns)
+        self.identity: Callable[[Record], object] = attrgetter(*self.key)
 
 
 class Record(Struct, eq=False):
@@ -144,6 +145,9 @@ class RunRecord(Record):
     backfill: int | None = None
     #: Waits ahead of the ordinary queue, and always in memory.
     urgent: bool = False
+    #: The trigger's own shard lists, as JSON by node name.
+    shards: str | None = None
+    paused_at: int | None = None
     started: int | None = None
     ended: int | None = None
     reason: str | None = None
@@ -157,8 +161,12 @@ class NodeRecord(Record):
     position: int
     state: str
     attempt: int = 0
+    #: Attempts made before the run was last retried, which don't count against `retries`.
+    forgiven: int = 0
     #: The attempt that a worker may still be running, or 0.
     attempt_id: int = 0
+    #: The number of its last report, so that a repeated one is ignored.
+    reported: int = 0
     #: How many attempts in a row were lost with their worker.
     losses: int = 0
     worker: str | None = None
@@ -184,6 +192,121 @@ class AttemptRecord(Record):
     traceback: str | None
 
 
+@table("hr_spreads", key=2)
+class SpreadRecord(Record):
+    """The subtasks of a distributed node, which are numbered from 0."""
+
+    run_id: int
+    position: int
+    #: A split that starts over gets a new id, which disowns the rows of the old one.
+    id: int
+    kind: str
+    #: Whether the split, or `before`, has finished.
+    opened: bool = False
+    total: int = 0
+    #: The characters in all the items.
+    size: int = 0
+    #: Subtasks from this number on have never been sent.
+    unsent: int = 0
+    succeeded: int = 0
+    failed: int = 0
+    master: str | None = None
+    #: For a broadcast, a JSON list of each subtask's worker.
+    targets: str | None = None
+    #: The time for which this attempt has been paused, which its timeout leaves out.
+    paused: int = 0
+    record_rate: float | None = None
+    records_read: int = 0
+    records_written: int = 0
+    records_skipped: int = 0
+
+
+@table("hr_blocks", key=3)
+class BlockRecord(Record):
+    """The items of subtasks `start` to `stop`, a line each. Handlers and keywords are alike."""
+
+    run_id: int
+    spread: int
+    start: int
+    stop: int
+    items: str
+    handlers: str | None
+    keywords: str | None
+
+
+@table("hr_parcels", key=3)
+class ParcelRecord(Record):
+    """A range of subtasks that is with a worker, queued again, or failed. Success removes it."""
+
+    run_id: int
+    spread: int
+    id: int
+    start: int
+    stop: int
+    state: str
+    attempt: int
+    retries: int
+    losses: int = 0
+    worker: str | None = None
+    reported: int = 0
+    retry_at: int | None = None
+    #: While it is with a worker, a JSON list of the ranges that have not ended; None for all.
+    unfinished: str | None = None
+
+
+@table("hr_results", key=3)
+class ResultRecord(Record):
+    """The results of a range of subtasks that succeeded, a line of JSON each."""
+
+    run_id: int
+    spread: int
+    start: int
+    stop: int
+    attempt: int
+    worker: str | None
+    ended: int
+    results: str
+
+
+@table("hr_failures", key=3)
+class FailureRecord(Record):
+    """The latest error of a subtask."""
+
+    run_id: int
+    spread: int
+    number: int
+    attempt: int
+    worker: str | None
+    ended: int
+    error: str
+    traceback: str | None
+
+
+@table("hr_checkpoints", key=3)
+class CheckpointRecord(Record):
+    """Where a chunk of a cluster task resumes, as JSON, and how many records it has handled."""
+
+    run_id: int
+    spread: int
+    number: int
+    checkpoint: str
+    records_read: int
+    records_written: int
+    records_skipped: int
+
+
+@table("hr_skips", key=4)
+class SkipRecord(Record):
+    """A record that a chunk skipped."""
+
+    run_id: int
+    spread: int
+    number: int
+    ordinal: int
+    record: str
+    error: str
+
+
 @table("hr_idempotency", key=2)
 class IdempotencyRecord(Record):
     definition: int
@@ -192,7 +315,23 @@ class IdempotencyRecord(Record):
     created: int
 
 
-Changes: TypeAlias = dict[Table, list[Row]]
+#: No row that covers a range of subtasks covers more than this.
+MAX_RANGE = 1000
+
+
+class Changes(NamedTuple):
+    """Rows to write, and the keys of rows to delete. No row is in both."""
+
+    writes: dict[Table, list[Row]]
+    deletes: dict[Table, list[Row]]
+
+
+class Parts(NamedTuple):
+    """The stored insides of one or more runs."""
+
+    nodes: Sequence[Row]
+    spreads: Sequence[Row] = ()
+    parcels: Sequence[Row] = ()
 
 
 class Snapshot(NamedTuple):
@@ -206,9 +345,11 @@ class Snapshot(NamedTuple):
     calendars: Sequence[Row]
     periods: Sequence[Row]
     backfills: Sequence[Row]
-    #: The runs that are running, or queued and urgent.
+    #: The runs that are running, paused, or queued and urgent.
     runs: Sequence[Row]
     nodes: Sequence[Row]
+    spreads: Sequence[Row]
+    parcels: Sequence[Row]
     #: Pairs of a definition and the number of its other queued runs.
     queued: Sequence[Row]
 
@@ -238,9 +379,19 @@ class Store(Protocol):
     async def queued(self, definition: int, limit: int) -> Sequence[Row]:
         """Queued runs, oldest first."""
 
-    async def nodes(self, run_id: int) -> Sequence[Row]: ...
+    async def select(
+        self,
+        table: Table,
+        *prefix: int,
+        between: tuple[str, int, int] | None = None,
+        limit: int | None = None,
+        **equal: object,
+    ) -> Sequence[Row]:
+        """Rows whose key starts with `prefix`. `between` orders them by a column, and bounds it."""
 
-    async def attempts(self, run_id: int, position: int, after: int, limit: int) -> Sequence[Row]:
-        """The replaced attempts of a node, oldest first."""
+    async def overlapping(
+        self, table: Table, run_id: int, spread: int, start: int, stop: int
+    ) -> Sequence[Row]:
+        """In order, the rows whose range has a subtask from `start` to `stop`."""
 
     async def run_for_token(self, definition: int, token: str) -> int | None: ...

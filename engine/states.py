@@ -7,6 +7,7 @@ from .records import BackfillRecord, NodeRecord, RunRecord
 PENDING: Final = "pending"
 QUEUED: Final = "queued"
 RUNNING: Final = "running"
+PAUSED: Final = "paused"
 RETRYING: Final = "retrying"
 SUCCEEDED: Final = "succeeded"
 FAILED: Final = "failed"
@@ -16,16 +17,25 @@ SKIPPED: Final = "skipped"
 
 RUN_MOVES: Final = {
     QUEUED: {RUNNING, CANCELLED, SKIPPED},
-    RUNNING: {SUCCEEDED, FAILED, CANCELLED},
+    RUNNING: {PAUSED, SUCCEEDED, FAILED, CANCELLED},
+    PAUSED: {RUNNING, SUCCEEDED, FAILED, CANCELLED},
+    FAILED: {QUEUED},
+    CANCELLED: {QUEUED},
 }
 NODE_MOVES: Final = {
     PENDING: {QUEUED, UPSTREAM_FAILED},
     QUEUED: {RUNNING, CANCELLED},
     RUNNING: {SUCCEEDED, RETRYING, FAILED, CANCELLED},
     RETRYING: {QUEUED, CANCELLED},
+    FAILED: {PENDING},
+    UPSTREAM_FAILED: {PENDING},
+    CANCELLED: {PENDING},
 }
+#: The states of a node that has been reached and has not ended.
+UNDER_WAY: Final = frozenset({QUEUED, RUNNING, RETRYING})
+ENDED: Final = frozenset({SUCCEEDED, FAILED, UPSTREAM_FAILED, CANCELLED, SKIPPED})
 BACKFILL_MOVES: Final = {RUNNING: {SUCCEEDED, FAILED, CANCELLED}}
-RUN_STATES: Final = (QUEUED, RUNNING, SUCCEEDED, FAILED, CANCELLED, SKIPPED)
+RUN_STATES: Final = (QUEUED, RUNNING, PAUSED, SUCCEEDED, FAILED, CANCELLED, SKIPPED)
 
 
 class IllegalMoveError(AssertionError):

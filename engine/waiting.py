@@ -7,11 +7,10 @@ from headrace.dag_dsl.times import from_micros, parse_zone
 
 from . import gaps
 from .core import Engine
-from .model import Definition, Node, Run
-from .plan import Handler
+from .model import Definition, Node, Route, Run
+from .plan import Step
 from .records import BackfillRecord
-from .routing import Router
-from .states import QUEUED, RETRYING, SUCCEEDED
+from .states import ENDED, PAUSED, PENDING, QUEUED, RETRYING, RUNNING
 
 _NAMES_SHOWN = 3
 
@@ -22,6 +21,8 @@ class Wait(NamedTuple):
 
 
 def why_run_waits(run: Run) -> Wait | None:
+    if run.state == PAUSED:
+        return Wait("paused", f"The run is paused. Go on with headrace resume {run.id}.")
     if run.state != QUEUED:
         return None
     if (gap := gaps.holding(run.of, run.data_time)) is not None:
@@ -58,53 +59,63 @@ def _for_gap(gap: int, tz: str) -> Wait:
 class Reasons:
     """Explains the nodes of a run as it is now. Make a new one for each look."""
 
-    def __init__(self, run: Run, router: Router) -> None:
-        self._run, self._router = run, router
-        self._in_queue = why_run_waits(run)
-        self._by_handler: dict[Handler, Wait] = {}
+    def __init__(self, run: Run, engine: Engine) -> None:
+        self._run, self._engine = run, engine
+        self._in_queue = why_run_waits(run) if run.state == QUEUED else None
+        self._by_route: dict[Route, Wait] = {}
 
     def of(self, position: int) -> Wait | None:
-        if self._run.ended is not None or self._in_queue:
-            return self._in_queue
         node = self._run.nodes.get(position)
-        if node is None:
-            return self._for_parents(position)
+        if node is None or node.state == PENDING:
+            return self._in_queue or self._for_parents(position)
         if node.state == RETRYING:
             return _for_retry(node)
-        if node.state != QUEUED:
-            return None
-        handler = node.step.handler
-        if handler not in self._by_handler:
-            self._by_handler[handler] = self._for_worker(handler)
-        return self._by_handler[handler]
+        if node.route:
+            if node.route not in self._by_route:
+                self._by_route[node.route] = self._for_worker(node.step)
+            return self._by_route[node.route]
+        if node.state == QUEUED or (node.state == RUNNING and node.spread and not node.spread.sent):
+            return why_run_waits(self._run) or self._for_subtasks(node)
+        return None
 
     def _for_parents(self, position: int) -> Wait:
         nodes, steps = self._run.nodes, self._run.plan.steps
         unfinished = (
             steps[parent].name
             for parent in steps[position].parents
-            if parent not in nodes or nodes[parent].state != SUCCEEDED
+            if parent not in nodes or nodes[parent].state not in ENDED
         )
         count = self._run.blockers[position]
         names = ", ".join(islice(unfinished, _NAMES_SHOWN))
         more = f" and {count - _NAMES_SHOWN} more" if count > _NAMES_SHOWN else ""
         return Wait("parent", f"Waiting for its parent{'s' * (count > 1)} {names}{more}.")
 
-    def _for_worker(self, handler: Handler) -> Wait:
-        app, workers = handler.app, self._router.connected(handler.app)
-        if not workers:
-            return Wait(
-                "no_worker",
-                f"No worker of app {app!r} is connected. Start one with headrace worker.",
-            )
-        slots = sum(worker.offer.slots for worker in workers if worker.takes(handler))
-        if not slots:
-            return Wait(
-                "no_worker",
-                f"No worker of app {app!r} has the job {handler.job!r}. "
-                "Check the name, or restart the workers with its code.",
-            )
-        return Wait("no_slot", f"No free slot among the {slots} on the workers of app {app!r}.")
+    def _for_worker(self, step: Step) -> Wait:
+        router, (app, job, _) = self._engine.router, step.handler
+        if slots := sum(worker.offer.slots for worker in router.able(step.handler, step.placement)):
+            return Wait("no_slot", f"No free slot among the {slots} on the workers of app {app!r}.")
+        if not router.connected(app):
+            why = "is connected. Start one with headrace worker."
+        elif step.placement and router.able(step.handler, None):
+            wanted = {"a name among": step.placement.workers, "the labels": step.placement.labels}
+            needs = (f"{what} {', '.join(names)}" for what, names in wanted.items() if names)
+            why = f"has {' and '.join(needs)}. Start one, or give the job fallback=True."
+        else:
+            why = f"has the job {job!r}. Check the name, or restart the workers with its code."
+        return Wait("no_worker", f"No worker of app {app!r} {why}")
+
+    def _for_subtasks(self, node: Node) -> Wait | None:
+        spread = node.spread
+        if not (spread and spread.opened) or spread.closing:
+            return None
+        if not spread.waiting and spread.delayed:
+            return Wait("retry", "Its remaining subtasks are waiting to be retried.")
+        if self._engine.fleet.spreader.eligible(spread):
+            return Wait("limit", "Its subtasks wait for the dispatch rate, or for a worker's room.")
+        if not self._engine.router.able(node.step.handler, node.step.placement):
+            return self._for_worker(node.step)
+        need = "a second worker" if not spread.mode.master_works else "a worker that takes subtasks"
+        return Wait("no_worker", f"Its subtasks need {need} of app {node.step.handler.app!r}.")
 
 
 def _for_retry(node: Node) -> Wait:

@@ -5,6 +5,8 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any, TypeAlias
 
+from msgspec.structs import replace
+
 from headrace.api.namespaces import Namespaces
 from headrace.api.operations import Namespace
 from headrace.api.session import Session
@@ -12,12 +14,12 @@ from headrace.client.wire import protocol
 from headrace.dag_dsl import DefinitionError, Job
 from headrace.dag_dsl.errors import nearest
 from headrace.dag_dsl.loading import Definitions
-from headrace.dag_dsl.spec import Key
-from headrace.dag_dsl.values import Duration, to_seconds
+from headrace.dag_dsl.spec import Key, Spec
+from headrace.dag_dsl.values import Duration, check_count, to_seconds
 from headrace.engine.journal import micros
 from headrace.storage import connect
 from headrace.worker.executor import Executor
-from headrace.worker.handlers import Handler
+from headrace.worker.functions import Code
 
 from .virtual import Pace, VirtualClock
 
@@ -31,13 +33,15 @@ async def embedded(
     stubs: Stubs | None = None,
     clock: VirtualClock | None = None,
     durations: Mapping[Any, Duration] | None = None,
+    workers: int = 1,
 ) -> AsyncIterator[Namespace]:
-    """A namespace in memory that holds these definitions, with a worker for each app.
+    """A namespace in memory that holds these definitions, with `workers` for each app.
 
     Schedules fire only on a virtual clock, where jobs take as long as `durations` says.
     """
+    check_count("workers", workers, 1, 100)
     jobs = _jobs(definitions)
-    apps = _handlers(jobs, stubs or {})
+    apps = _code(jobs, stubs or {})
     delays = {
         _named(name, jobs): micros(to_seconds("A duration", duration, zero=True))
         for name, duration in (durations or {}).items()
@@ -48,13 +52,20 @@ async def embedded(
         namespaces = Namespaces(database, clock=clock)
         stack.push_async_callback(namespaces.stop)
         namespace = await namespaces.get_or_create("default")
-        applied = await namespace.definitions.apply([definitions.source("<local>")])
+        source = definitions.source("<local>")
+        stubbed = {_named(name, jobs) for name in stubs or ()}
+        specs = tuple(
+            _for_here(spec, stubbed=spec.key in stubbed, workers=workers) for spec in source.specs
+        )
+        applied = await namespace.definitions.apply([replace(source, specs=specs)])
         for error in applied.errors.values():
             raise DefinitionError(error)
-        for app, handlers in apps.items():
+        for app, code in apps.items():
             own = {key.name: delay for key, delay in delays.items() if key.app == app}
             pace = Pace(clock, own) if clock else None
-            await stack.enter_async_context(_worker(namespace, Executor(app, handlers), pace))
+            for number in range(workers):
+                executor = Executor(app, code, name=f"local-{number}")
+                await stack.enter_async_context(_worker(namespace, executor, pace))
         if clock:
             namespaces.start_ticking()
         yield namespace
@@ -74,7 +85,7 @@ async def _worker(
                 pace.sent(items)
 
     async def up() -> None:
-        async for message in executor.outgoing():
+        async for message in executor.outbox.messages():
             items = protocol.decode_from_worker(message)
             session.receive(pace.hold_back(items, session.receive) if pace else items)
 
@@ -88,18 +99,28 @@ async def _worker(
         await asyncio.gather(*tasks, return_exceptions=True)
 
 
+def _for_here(spec: Spec, *, stubbed: bool, workers: int) -> Spec:
+    """Drop what only other workers could meet. A stub stands in for a distributed job whole."""
+    if not spec.app:
+        return spec
+    job = spec.jobs[0]
+    placement = job.placement and replace(job.placement, workers=(), labels=(), fallback=False)
+    mode = job.mode and replace(job.mode, master_works=job.mode.master_works or workers == 1)
+    return replace(spec, jobs=(replace(job, mode=None if stubbed else mode, placement=placement),))
+
+
 def _jobs(definitions: Definitions) -> dict[Key, Job[..., Any]]:
     used = [job for workflow in definitions.workflows for job in workflow.jobs]
     # A job that is both defined here and named as remote is local, so those come last.
     return {job.node.key: job for job in (*used, *definitions.jobs)}
 
 
-def _handlers(jobs: Mapping[Key, Job[..., Any]], stubs: Stubs) -> dict[str, dict[str, Handler]]:
+def _code(jobs: Mapping[Key, Job[..., Any]], stubs: Stubs) -> dict[str, dict[str, Code]]:
     stand_ins = {_named(name, jobs): _as_function(stub) for name, stub in stubs.items()}
-    apps: dict[str, dict[str, Handler]] = {key.app: {} for key in jobs}
+    apps: dict[str, dict[str, Code]] = {key.app: {} for key in jobs}
     for key, job in jobs.items():
         if function := stand_ins.get(key, job.function):
-            apps[key.app][key.name] = Handler(function)
+            apps[key.app][key.name] = Code(function, None if key in stand_ins else job)
         elif job.spec is None:
             raise DefinitionError(
                 f"The {key} is remote, so its code is not here. Run the workflow on a server "

@@ -22,10 +22,11 @@ async def run_async(
     input: Mapping[str, Any] | None = None,
     data_time: str | date | datetime | None = None,
     stubs: Stubs | None = None,
+    workers: int = 1,
 ) -> Run:
     """Like `run`, but async jobs share the caller's event loop."""
     key = key_of(flow)
-    async with embedded(collect(flow), stubs) as namespace:
+    async with embedded(collect(flow), stubs, workers=workers) as namespace:
         return await namespace.runs.trigger(key, input=input, data_time=data_time, wait=None)
 
 
@@ -35,12 +36,16 @@ def run(
     input: Mapping[str, Any] | None = None,
     data_time: str | date | datetime | None = None,
     stubs: Stubs | None = None,
+    workers: int = 1,
 ) -> Run:
     """Run a workflow or a lone job on the real engine, in this process, and return the run.
 
     `stubs` maps a job, its name or "app/name" to a stand-in: a function, or a value to return.
+    Each app gets `workers` workers.
     """
-    return blocking(lambda: run_async(flow, input=input, data_time=data_time, stubs=stubs))
+    return blocking(
+        lambda: run_async(flow, input=input, data_time=data_time, stubs=stubs, workers=workers)
+    )
 
 
 def blocking(main: Callable[[], Coroutine[Any, Any, T]]) -> T:

@@ -141,6 +141,8 @@ class Simulation:
     def _at_rest(self) -> bool:
         """Whether the driver is idle and every attempt is waiting for time to pass."""
         driver = self._namespace.driver
+        if any(worker.parcels for worker in driver.engine.fleet.workers.values()):
+            return False
         held = [
             node for worker in driver.engine.fleet.workers.values() for node in worker.held.values()
         ]

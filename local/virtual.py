@@ -59,7 +59,7 @@ class Pace:
     def sent(self, items: Iterable[wire.FromServer]) -> None:
         for item in items:
             if isinstance(item, wire.Start):
-                self._owed[item.attempt_id] = self._durations.get(item.job, 0)
+                self._owed[item.attempt_id] = 0 if item.step else self._durations.get(item.job, 0)
             elif isinstance(item, wire.Stop):
                 for attempt_id in item.attempt_ids:
                     self._owed.pop(attempt_id, None)

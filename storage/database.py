@@ -20,7 +20,7 @@ class Database(Protocol):
         """Run and commit one statement that writes."""
 
     async def write(self, namespace: int, epoch: int, changes: Changes) -> bool:
-        """Upsert the rows in one transaction. False, with nothing written, if the epoch is old."""
+        """Make the changes in one transaction. False, with nothing written, if the epoch is old."""
 
     async def close(self) -> None: ...
 

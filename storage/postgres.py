@@ -15,7 +15,7 @@ from headrace.engine.records import Changes, Row, Table
 
 from .database import CREATE_MIGRATIONS, LAST_MIGRATION, migrations_after, upsert
 
-_TYPES = {int: "bigint", str: "text", bool: "boolean"}
+_TYPES = {int: "bigint", str: "text", bool: "boolean", float: "float8"}
 _MIGRATION_LOCK = int.from_bytes(b"headrace")
 #: Providers put these in their URLs, and asyncpg would send them on as server settings.
 _FOREIGN_PARAMETERS = {
@@ -60,8 +60,12 @@ class Postgres:
             with _translating():
                 if self._writer is None or self._writer.is_closed():
                     self._writer = await asyncpg.connect(**self._settings)
-                    # Planning a batch afresh costs more than running a small one.
-                    await self._writer.execute("SET plan_cache_mode = force_generic_plan")
+                    # Planning a batch afresh costs more than running a small one, and a plan made
+                    # while a table was empty must not scan it once it is large.
+                    await self._writer.execute(
+                        "SET plan_cache_mode = force_generic_plan; "
+                        "SET enable_seqscan = off; SET jit = off"
+                    )
                 try:
                     return await self._writer.fetch(sql, *args)
                 except BaseException:
@@ -69,9 +73,12 @@ class Postgres:
                     raise
 
     async def write(self, namespace: int, epoch: int, changes: Changes) -> bool:
-        tables = tuple(sorted(changes, key=id))
-        columns = [column for table in tables for column in zip(*changes[table], strict=True)]
-        return bool(await self.change(_batch(tables), namespace, epoch, *columns))
+        shape = [tuple(sorted(part, key=id)) for part in changes]
+        rows = (
+            part[table] for part, tables in zip(changes, shape, strict=True) for table in tables
+        )
+        columns = [column for some in rows for column in zip(*some, strict=True)]
+        return bool(await self.change(_batch(*shape), namespace, epoch, *columns))
 
     async def close(self) -> None:
         if self._writer:
@@ -133,13 +140,20 @@ def _translating() -> Iterator[None]:
 
 
 @cache
-def _batch(tables: tuple[Table, ...]) -> str:
+def _batch(writes: tuple[Table, ...], deletes: tuple[Table, ...]) -> str:
     """FOR SHARE makes a takeover wait for this statement, or this statement see the takeover."""
     parts = ["lease AS (SELECT id FROM hr_namespaces WHERE id = $1 AND epoch = $2 FOR SHARE)"]
     numbers = itertools.count(3)
-    for table in tables:
+
+    def rows(table: Table, columns: Sequence[str]) -> str:
         hints = get_type_hints(table.record)
-        kinds = (_TYPES[(get_args(hints[name]) or (hints[name],))[0]] for name in table.columns)
+        kinds = (_TYPES[(get_args(hints[name]) or (hints[name],))[0]] for name in columns)
         arrays = ", ".join(f"unnest(${next(numbers)}::{kind}[])" for kind in kinds)
-        parts.append(f"{table.name}_ AS ({upsert(table, f'SELECT id, {arrays} FROM lease')})")
+        return f"SELECT id, {arrays} FROM lease"
+
+    for table in writes:
+        parts.append(f"into_{table.name} AS ({upsert(table, rows(table, table.columns))})")
+    for table in deletes:
+        doomed = f"(namespace, {', '.join(table.key)}) IN ({rows(table, table.key)})"
+        parts.append(f"from_{table.name} AS (DELETE FROM {table.name} WHERE {doomed})")
     return f"WITH {', '.join(parts)} SELECT id FROM lease"

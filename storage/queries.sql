@@ -1,4 +1,5 @@
--- Both databases run these. {hr_runs} stands for the columns of that table's record, in order.
+-- Both databases run these. {hr_runs} stands for the columns of that table's record, in order,
+-- and {active} for the test that a run belongs in memory.
 
 -- name: namespaces
 SELECT name FROM hr_namespaces ORDER BY name;
@@ -33,14 +34,20 @@ SELECT {hr_periods} FROM hr_periods WHERE namespace = $1;
 SELECT {hr_backfills} FROM hr_backfills WHERE namespace = $1 AND state = 'running' ORDER BY id;
 
 -- name: resume_runs
-SELECT {hr_runs} FROM hr_runs
-WHERE namespace = $1 AND state IN ('running', 'queued') AND (state = 'running' OR urgent);
+SELECT {hr_runs} FROM hr_runs WHERE {active};
 
 -- name: resume_nodes
 -- CROSS JOIN keeps SQLite from scanning every node there ever was.
 SELECT {hr_nodes} FROM hr_runs CROSS JOIN hr_nodes
-WHERE hr_runs.namespace = $1 AND hr_runs.state = 'running'
-  AND hr_nodes.namespace = $1 AND hr_nodes.run_id = hr_runs.id;
+WHERE {active} AND hr_nodes.namespace = $1 AND run_id = hr_runs.id;
+
+-- name: resume_spreads
+SELECT {hr_spreads} FROM hr_runs CROSS JOIN hr_spreads
+WHERE {active} AND hr_spreads.namespace = $1 AND run_id = hr_runs.id;
+
+-- name: resume_parcels
+SELECT {hr_parcels} FROM hr_runs CROSS JOIN hr_parcels
+WHERE {active} AND hr_parcels.namespace = $1 AND run_id = hr_runs.id;
 
 -- name: resume_queued
 -- "+ 0" keeps SQLite from walking all of history for the sake of an index in this order.
@@ -55,13 +62,6 @@ ORDER BY id LIMIT $3;
 
 -- name: spec
 SELECT spec FROM hr_versions WHERE namespace = $1 AND version = $2;
-
--- name: nodes
-SELECT {hr_nodes} FROM hr_nodes WHERE namespace = $1 AND run_id = $2;
-
--- name: attempts
-SELECT {hr_attempts} FROM hr_attempts
-WHERE namespace = $1 AND run_id = $2 AND position = $3 AND attempt > $4 ORDER BY attempt LIMIT $5;
 
 -- name: run_for_token
 SELECT run_id FROM hr_idempotency WHERE namespace = $1 AND definition = $2 AND token = $3;

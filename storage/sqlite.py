@@ -54,8 +54,13 @@ class SQLite:
             fence = "SELECT 1 FROM hr_namespaces WHERE id = ? AND epoch = ?"
             if not db.execute(fence, (namespace, epoch)).fetchall():
                 return False
-            for table, rows in changes.items():
+            for table, rows in changes.writes.items():
                 db.executemany(_upsert(table, namespace), rows)
+            for table, keys in changes.deletes.items():
+                tests = "".join(f" AND {column} = ?" for column in table.key)
+                db.executemany(
+                    f"DELETE FROM {table.name} WHERE namespace = {namespace}{tests}", keys
+                )
         return True
 
     def _migrate(self) -> None:

@@ -6,13 +6,19 @@ import time
 from collections.abc import Sequence
 from importlib.resources import files
 
-from headrace.engine.records import TABLES, Changes, DeposedError, Row, Snapshot, Table
+from headrace.engine.records import MAX_RANGE, TABLES, Changes, DeposedError, Row, Snapshot, Table
 
 from .database import Database
+
+_ACTIVE = (
+    "hr_runs.namespace = $1 AND hr_runs.state IN ('running', 'paused', 'queued') "
+    "AND (hr_runs.state <> 'queued' OR urgent)"
+)
 
 
 def _load_queries() -> dict[str, str]:
     columns = {t.name: ", ".join(f"{t.name}.{name}" for name in t.columns) for t in TABLES}
+    columns["active"] = _ACTIVE
     text = (files(__package__) / "queries.sql").read_text("utf-8")
     parts = re.split(r"^-- name: (\w+)\n", text, flags=re.MULTILINE)[1:]
     named = zip(parts[::2], parts[1::2], strict=True)
@@ -55,26 +61,49 @@ class NamespaceStore:
     async def newest(
         self, table: Table, *, before: int | None, limit: int, **equal: object
     ) -> Sequence[Row]:
-        asked = {f"{column} =": value for column, value in equal.items()} | {"id <": before}
-        tests = {test: value for test, value in asked.items() if value is not None}
-        filters = " ".join(f"AND {test} ${at}" for at, test in enumerate(tests, 3))
-        sql = (
-            f"SELECT {', '.join(table.columns)} FROM {table.name} "
-            f"WHERE namespace = $1 {filters} ORDER BY id DESC LIMIT $2"
-        )
-        return await self._database.read(sql, self._id, limit, *tests.values())
+        tests = _equalities(equal) | {"id <": before}
+        return await self._select(table, tests, "ORDER BY id DESC", limit)
 
     async def queued(self, definition: int, limit: int) -> Sequence[Row]:
         return await self._read("queued", definition, limit)
 
-    async def nodes(self, run_id: int) -> Sequence[Row]:
-        return await self._read("nodes", run_id)
+    async def select(
+        self,
+        table: Table,
+        *prefix: int,
+        between: tuple[str, int, int] | None = None,
+        limit: int | None = None,
+        **equal: object,
+    ) -> Sequence[Row]:
+        tests = _equalities(dict(zip(table.key, prefix, strict=False)) | equal)
+        if between is None:
+            return await self._select(table, tests, "", limit)
+        column, least, beyond = between
+        tests |= {f"{column} >=": least, f"{column} <": beyond}
+        return await self._select(table, tests, f"ORDER BY {column}", limit)
 
-    async def attempts(self, run_id: int, position: int, after: int, limit: int) -> Sequence[Row]:
-        return await self._read("attempts", run_id, position, after, limit)
+    async def overlapping(
+        self, table: Table, run_id: int, spread: int, start: int, stop: int
+    ) -> Sequence[Row]:
+        # No range is longer than MAX_RANGE, which lets the index on `start` bound the search.
+        bounds = {"start >": start - MAX_RANGE, "start <": stop, "stop >": start}
+        tests = _equalities({"run_id": run_id, "spread": spread}) | bounds
+        return await self._select(table, tests, "ORDER BY start", None)
 
     async def run_for_token(self, definition: int, token: str) -> int | None:
         return next((row[0] for row in await self._read("run_for_token", definition, token)), None)
+
+    async def _select(
+        self, table: Table, asked: dict[str, object], order: str, limit: int | None
+    ) -> Sequence[Row]:
+        """Only names from the code go into the statement; every value is a parameter."""
+        tests = {test: value for test, value in asked.items() if value is not None}
+        filters = " ".join(f"AND {test} ${at}" for at, test in enumerate(tests, 3))
+        sql = (
+            f"SELECT {', '.join(table.columns)} FROM {table.name} "
+            f"WHERE namespace = $1 {filters} {order} LIMIT $2"
+        )
+        return await self._database.read(sql, self._id, limit or 2**62, *tests.values())
 
     async def _read(self, query: str, *args: object) -> Sequence[Row]:
         return await self._database.read(QUERIES[query], self._id, *args)
@@ -84,3 +113,7 @@ class NamespaceStore:
             f"Another server has taken over namespace {self._name!r} of this database, "
             "so this one stops. Run one server for each database."
         )
+
+
+def _equalities(columns: dict[str, object]) -> dict[str, object]:
+    return {f"{column} =": value for column, value in columns.items()}

@@ -51,7 +51,14 @@ def problem(answer, status=None):
 
 def test_every_route_refuses_a_missing_empty_or_wrong_token(stage, app):
     run = stage.client.trigger("flow")
-    parts = {"name": "flow", "app": "shop", "id": run.id, "node": "head", "format": "dot"}
+    parts = {
+        "name": "flow",
+        "app": "shop",
+        "id": run.id,
+        "node": "head",
+        "format": "dot",
+        "number": 0,
+    }
     wrong = ["", "Bearer", "Bearer  ", "Bearer x", f"Bearer {TOKEN}x", f"Bearer {TOKEN[:-1]}"]
     wrong += [TOKEN, f"Basic {TOKEN}", "Bearer \xff"]
     for route in ROUTES:
@@ -212,7 +219,14 @@ def test_no_odd_value_in_any_path_query_or_key_gives_a_500(stage, app):
     stage.worker(app)
     for route in ROUTES:
         name = "head" if "/jobs/" in route.path else "flow"
-        good = {"name": name, "app": "shop", "id": run.id, "node": "head", "format": "dot"}
+        good = {
+            "name": name,
+            "app": "shop",
+            "id": run.id,
+            "node": "head",
+            "format": "dot",
+            "number": 0,
+        }
         template = route.path.removeprefix("/api/v1")
         plain = template.format_map(good)
         for odd in (quote(value, safe="") for value in ODD):

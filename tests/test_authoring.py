@@ -10,7 +10,7 @@ import pytest
 
 from headrace.dag_dsl import App, Context, DefinitionError, UpstreamError, Workflow, graph, group
 from headrace.dag_dsl.context import RunInfo
-from headrace.dag_dsl.jobs import takes_context
+from headrace.dag_dsl.hooks import takes_context
 from headrace.dag_dsl.spec import NodeSpec, Spec
 
 app = App("app")

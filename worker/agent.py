@@ -93,7 +93,7 @@ class Agent:
         with suppress(aiohttp.ClientError, OSError):
             for message in wire.messages([self._executor.hello()]):
                 await socket.send_bytes(message)
-            async for message in self._executor.outgoing():
+            async for message in self._executor.outbox.messages():
                 await socket.send_bytes(message)
 
     def _announce(self, url: str) -> None:

@@ -1,71 +1,74 @@
-"""Runs one attempt: an `async def` on the loop, a plain function in a thread."""
+"""Runs one attempt that holds a slot: a whole job, or a step of a distributed one."""
 
-import asyncio
-import inspect
 import time
-from collections.abc import Awaitable, Callable
-from typing import Any
+from collections.abc import Callable
 
-from headrace.client.wire.protocol import End
+from headrace.client.wire import protocol as wire
 from headrace.dag_dsl import Context
+from headrace.dag_dsl.errors import DefinitionError
 
-from .handlers import Handler, Verdict, failure, success
+from .functions import Code, Function
+from .outbox import Outbox
+from .results import Results
+from .splitting import Splitter
+from .strands import Strand, strand_for
 from .threads import Threads
+from .verdicts import Verdict, failure, success
 
-_STOPPED = Verdict(None, "Stopped before it began.")
+_STOPPED = Verdict(None, "Stopped.")
 
 
 class Attempt:
-    """Calls `on_end` exactly once, on the loop, when the job has really returned."""
+    """Calls `on_end` exactly once, on the loop, when the function has really returned."""
 
-    def __init__(self, attempt_id: int, context: Context, on_end: Callable[[End], None]) -> None:
-        self._id, self._context, self._on_end = attempt_id, context, on_end
-        self._task: asyncio.Task[None] | None = None
-        self._awaiting = False
-        self._began = self._returned = 0
+    results: Results | None = None
+    _strand: Strand | None = None
+    _elapsed = 0
 
-    def start(self, handler: Handler, threads: Threads) -> None:
-        if handler.is_async:
-            self._task = asyncio.create_task(self._await(handler.call))
-        else:
-            threads.submit(lambda: self._call(handler), self._called)
+    def __init__(
+        self,
+        start: wire.Start,
+        context: Context,
+        outbox: Outbox,
+        on_end: Callable[[wire.End], None],
+    ) -> None:
+        self._id, self._step, self._context = start.attempt_id, start.step, context
+        self._outbox, self._on_end = outbox, on_end
+
+    def start(self, code: Code, threads: Threads) -> None:
+        try:
+            function = code.main if self._step in ("", "split") else code.hook(self._step)
+        except DefinitionError as error:
+            self.end(failure(error))
+            return
+        self._strand = strand = strand_for(threads, is_async=function.is_async)
+        strand.start(self._run(strand, code, function), self.end)
 
     def stop(self) -> None:
         self._context.cancelled = True
-        # A task cancelled before its first step would never report.
-        if self._task and self._awaiting:
-            self._task.cancel()
+        if self._strand:
+            self._strand.interrupt()
 
     def end(self, verdict: Verdict) -> None:
-        self._on_end(End(self._id, max(0, self._returned - self._began) // 1000, *verdict))
+        if self.results is not None:
+            self.results.close()
+        self._on_end(wire.End(self._id, self._elapsed, *verdict))
 
-    def _call(self, handler: Handler) -> Verdict | Awaitable[Any]:
+    async def _run(self, strand: Strand, code: Code, function: Function) -> Verdict:
         if self._context.cancelled:
             return _STOPPED
-        self._began = time.monotonic_ns()
+        began = time.monotonic_ns()
         try:
-            value = handler.call(self._context)
-            # A plain decorator around an `async def` hands back its coroutine.
-            return value if inspect.isawaitable(value) else success(value)
+            if self._step in ("", "before"):
+                return success(await strand.call(function, self._context))
+            if self._step == "split":
+                splitter = Splitter(self._id, self._context, code.handlers, self._outbox)
+                await splitter.stream(strand, await strand.call(function, self._context))
+                return success(None)
+            self.results = Results(self._id, self._outbox)
+            await strand.wait(self.results.fetch())
+            return success(await strand.call(function, self._context, self.results))
         except BaseException as error:
             return failure(error)
         finally:
-            self._returned = time.monotonic_ns()
-
-    def _called(self, outcome: Verdict | Awaitable[Any]) -> None:
-        if isinstance(outcome, Verdict):
-            self.end(outcome)
-        else:
-            self._task = asyncio.create_task(self._await(lambda _: outcome))
-
-    async def _await(self, call: Callable[[Context], Awaitable[Any]]) -> None:
-        verdict = _STOPPED
-        if not self._context.cancelled:
-            self._awaiting, self._began = True, self._began or time.monotonic_ns()
-            try:
-                verdict = success(await call(self._context))
-            except BaseException as error:
-                verdict = failure(error)
-            self._returned = time.monotonic_ns()
-        self._task = None
-        self.end(verdict)
+            self._elapsed = (time.monotonic_ns() - began) // 1000

@@ -1,22 +1,29 @@
 """The worker's side of the protocol, apart from any socket.
 
-An attempt is in `running` until it returns, and then in `finished` until the server acknowledges
-it. Each hello names both, so the server learns exactly what a broken connection lost.
+An attempt is `running` until it returns, and its end then stays in the outbox until the server
+acknowledges it. Each hello names both, so the server learns exactly what a broken connection lost.
 """
 
 import asyncio
 import os
 import secrets
 import socket
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+
+from msgspec.structs import replace
 
 from headrace.client.wire import protocol as wire
 from headrace.dag_dsl.context import Context, RunInfo
 from headrace.dag_dsl.errors import HeadraceError
+from headrace.dag_dsl.mode_spec import parse_words
+from headrace.dag_dsl.values import check_name
 
 from .attempt import Attempt
-from .handlers import Handler, Verdict, failure, import_handler
+from .functions import Code, import_code
+from .outbox import Outbox
+from .spread import Parcel, Spread
 from .threads import Threads
+from .verdicts import Verdict, failure
 
 DEFAULT_SLOTS = 64
 
@@ -33,43 +40,48 @@ class Executor:
     def __init__(
         self,
         app: str,
-        handlers: Mapping[str, Handler],
+        code: Mapping[str, Code],
         *,
         slots: int = DEFAULT_SLOTS,
         worker_id: str | None = None,
         by_path: Iterable[str] = (),
+        name: str | None = None,
+        labels: str | Iterable[str] = (),
+        subtasks: bool = True,
     ) -> None:
         """Any job that has a path is taken. Those named in `by_path` can outlast `keep_only`."""
         self.id = worker_id or new_worker_id(os.getpid())
         self.app = app
-        self.running: dict[int, Attempt] = {}
-        self.finished: dict[int, wire.End] = {}
+        self.running: dict[int, Attempt | Parcel] = {}
+        self.outbox = Outbox()
         #: Set once the server will send no more and all that it sent is acknowledged.
         self.drained = asyncio.Event()
-        self._handlers = handlers
-        self._imported: dict[str, Handler] = {}
-        self._offer = wire.Offer(slots, [*handlers, *by_path], True)
+        self._code = code
+        self._imported: dict[str, Code] = {}
+        name = check_name("worker", name) if name else self.id.rpartition(":")[0]
+        self._offer = wire.Offer(
+            slots, [*code, *by_path], True, name, list(parse_words("label", labels)), subtasks
+        )
         self._threads = Threads()
-        self._unsent: list[wire.Item] = []
-        self._stirred = asyncio.Event()
+        self._spreads: dict[int, Spread] = {}
         self._epoch = 0
         self._last_sent = False
         self._run: RunInfo | None = None
         self._parents: list[wire.Parent] = []
+        self._pages: list[wire.Items] = []
 
     def hello(self) -> wire.Hello:
-        """Begin a connection. `outgoing` then repeats every result that is unacknowledged."""
-        self._unsent, self._parents = list(self.finished.values()), []
-        held = list(self.running), list(self.finished)
-        return wire.Hello(wire.VERSION, self.id, self.app, self._offer, *held)
-
-    async def outgoing(self) -> AsyncIterator[bytes]:
-        while True:
-            self._stirred.clear()
-            unsent, self._unsent = self._unsent, []
-            for message in wire.messages(unsent):
-                yield message
-            await self._stirred.wait()
+        """Begin a connection. The outbox then repeats every report that is unacknowledged."""
+        self._parents, self._pages = [], []
+        finished = self.outbox.reconnect()
+        in_use = {task.owner for task in self.running.values() if isinstance(task, Parcel)}
+        self._spreads = {key: spread for key, spread in self._spreads.items() if spread in in_use}
+        for task in self.running.values():
+            if isinstance(task, Attempt) and task.results is not None:
+                task.results.ask()
+        return wire.Hello(
+            wire.VERSION, self.id, self.app, self._offer, list(self.running), finished
+        )
 
     def receive(self, items: Iterable[wire.FromServer]) -> None:
         for item in items:
@@ -81,31 +93,54 @@ class Executor:
                     *(item.scheduled_time, item.data_time, item.tz),
                 )
             elif type(item) is wire.Ack:
-                for attempt_id in item.attempt_ids:
-                    self.finished.pop(attempt_id, None)
+                self.outbox.acknowledge(item.reports)
             else:
                 self._receive_rare(item)
-        if self._last_sent and not self.running and not self.finished:
+        if self._last_sent and not self.running and not self.outbox.unacknowledged:
             self.drained.set()
 
     def keep_only(self, jobs: Iterable[str]) -> None:
         """Take only these jobs from now on. With none, drain."""
         kept = sorted(set(jobs).intersection(self._offer.jobs))
-        self._offer = wire.Offer(self._offer.slots if kept else 0, kept, False)
-        self._send(self._offer)
+        self._offer = replace(
+            self._offer, slots=self._offer.slots if kept else 0, jobs=kept, paths=False
+        )
+        self.outbox.say(self._offer)
+        if not kept:
+            self._recall(list(self.running))
 
     def close(self) -> None:
-        for attempt in self.running.values():
-            attempt.stop()
+        for task in list(self.running.values()):
+            task.stop()
         self._threads.close()
 
     def _receive_rare(self, item: wire.FromServer) -> None:
         match item:
+            case wire.Items():
+                self._pages.append(item)
+            case wire.Parcel():
+                spread, pages, self._pages = self._spreads[item.spread], self._pages, []
+                parcel = self.running[item.attempt_id] = Parcel(item, pages, spread)
+                spread.add(parcel)
+                if not self._offer.slots:
+                    spread.recall(parcel)
+            case wire.Outcomes():
+                task = self.running.get(item.attempt_id)
+                if isinstance(task, Attempt) and task.results is not None:
+                    task.results.receive(item)
             case wire.Upstream(parents):
                 self._parents += parents
+            case wire.Open():
+                self._open(item)
+            case wire.Recall(attempt_ids):
+                self._recall(attempt_ids)
             case wire.Stop(attempt_ids):
-                for attempt_id in self.running.keys() & attempt_ids:
-                    self.running[attempt_id].stop()
+                for attempt_id in attempt_ids:
+                    if task := self.running.get(attempt_id):
+                        task.stop()
+            case wire.Close(spreads):
+                for key in spreads:
+                    self._spreads.pop(key, None)
             case wire.Welcome(epoch):
                 if epoch < self._epoch:
                     raise ConnectionError("another server has taken over from this one")
@@ -117,40 +152,48 @@ class Executor:
 
     def _start(self, start: wire.Start) -> None:
         assert self._run
-        parents = start.parents
         if self._parents:
-            parents, self._parents = self._parents + parents, []
-        if start.attempt_id in self.running or start.attempt_id in self.finished:
+            start.parents, self._parents = self._parents + start.parents, []
+        if start.attempt_id in self.running:
             return
-        context = Context(self._run, start.node, start.attempt, start.params, parents)
-        attempt = self.running[start.attempt_id] = Attempt(start.attempt_id, context, self._ended)
-        handler = self._handlers.get(start.job) or self._imported.get(start.path)
-        if handler:
-            attempt.start(handler, self._threads)
-        else:
-            self._import_then_start(start.path, attempt)
+        context = Context(self._run, start.node, start.attempt, start.params, start.parents)
+        attempt = self.running[start.attempt_id] = Attempt(start, context, self.outbox, self._ended)
+        self._with_code(
+            start,
+            lambda code: (
+                attempt.start(code, self._threads) if isinstance(code, Code) else attempt.end(code)
+            ),
+        )
 
-    def _import_then_start(self, path: str, attempt: Attempt) -> None:
-        def load() -> Handler | Verdict:
+    def _open(self, order: wire.Open) -> None:
+        assert self._run
+        order.parents, self._parents = self._parents + order.parents, []
+        if spread := self._spreads.get(order.spread):
+            spread.throttle.rate = order.record_rate
+            return
+        spread = self._spreads[order.spread] = Spread(
+            self._run, order, self.outbox, self._threads, self._ended
+        )
+        self._with_code(order, spread.load)
+
+    def _recall(self, attempt_ids: Iterable[int]) -> None:
+        for task in map(self.running.get, attempt_ids):
+            if isinstance(task, Parcel):
+                task.owner.recall(task)
+
+    def _with_code(self, call: wire.Call, then: Callable[[Code | Verdict], None]) -> None:
+        if code := self._code.get(call.job) or self._imported.get(call.path):
+            then(code)
+            return
+
+        def load() -> Code | Verdict:
             try:
-                return import_handler(path)
+                return self._imported.setdefault(call.path, import_code(call.path))
             except BaseException as error:
                 return failure(error)
 
-        def loaded(outcome: Handler | Verdict) -> None:
-            if isinstance(outcome, Verdict):
-                attempt.end(outcome)
-            else:
-                self._imported[path] = outcome
-                attempt.start(outcome, self._threads)
-
-        self._threads.submit(load, loaded)
+        self._threads.submit(load, then)
 
     def _ended(self, end: wire.End) -> None:
         del self.running[end.attempt_id]
-        self.finished[end.attempt_id] = end
-        self._send(end)
-
-    def _send(self, item: wire.Item) -> None:
-        self._unsent.append(item)
-        self._stirred.set()
+        self.outbox.report(end)

@@ -12,7 +12,7 @@ from headrace.dag_dsl.spec import Source
 
 from .agent import Agent
 from .executor import Executor
-from .handlers import Handler, handlers_of
+from .functions import Code, code_of
 from .signals import on_stop_signals
 
 log = logging.getLogger("headrace.worker")
@@ -30,7 +30,7 @@ def jobs_by_app(sources: Iterable[Source]) -> dict[str, dict[str, str]]:
     return apps
 
 
-def import_handlers(project: Project, app: str, files: Iterable[str]) -> dict[str, Handler]:
+def import_jobs(project: Project, app: str, files: Iterable[str]) -> dict[str, Code]:
     """Import files that have loaded in another process. One that fails now is left out."""
     project.enter()
     jobs = []
@@ -39,7 +39,7 @@ def import_handlers(project: Project, app: str, files: Iterable[str]) -> dict[st
             jobs += project.load_file(Path(file)).jobs
         except DefinitionError as error:
             log.error("%s", error)
-    return handlers_of(app, collect(jobs).jobs)
+    return code_of(app, collect(jobs).jobs)
 
 
 class WorkerProcess:
@@ -70,7 +70,9 @@ class WorkerProcess:
         self._task.cancel()
 
     def _on_signal(self) -> None:
-        idle = not (self.agent.connected or self.executor.running or self.executor.finished)
+        idle = not (
+            self.agent.connected or self.executor.running or self.executor.outbox.unacknowledged
+        )
         if self._signalled or idle:
             self.quit()
             return

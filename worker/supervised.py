@@ -20,9 +20,9 @@ from headrace.client.home import Endpoint, Home
 from headrace.dag_dsl.loading import Project
 
 from .executor import Executor
-from .handlers import Handler
+from .functions import Code
 from .logs import log_to_stderr
-from .process import WorkerProcess, import_handlers
+from .process import WorkerProcess, import_jobs
 
 #: How long an orphan with nothing left to run waits for a server.
 ORPHAN_SECONDS = 60
@@ -66,15 +66,17 @@ async def _obey(process: WorkerProcess, pipe: BinaryIO, server: _OwnServer) -> N
     server.dead.set()
     executor.keep_only([])
     idle = 0
-    while idle < (ORPHAN_SECONDS_WITH_RESULTS if executor.finished else ORPHAN_SECONDS):
+    while idle < (
+        ORPHAN_SECONDS_WITH_RESULTS if executor.outbox.unacknowledged else ORPHAN_SECONDS
+    ):
         await asyncio.sleep(1)
         idle = 0 if executor.running else idle + 1
     process.quit()
 
 
-async def _work(orders: Orders, handlers: dict[str, Handler], pipe: BinaryIO) -> None:
+async def _work(orders: Orders, code: dict[str, Code], pipe: BinaryIO) -> None:
     executor = Executor(
-        orders.app, handlers, slots=orders.slots, worker_id=orders.worker_id, by_path=orders.by_path
+        orders.app, code, slots=orders.slots, worker_id=orders.worker_id, by_path=orders.by_path
     )
     server = _OwnServer(orders.url, orders.token, orders.namespace, orders.home)
     process = WorkerProcess(executor, server, supervised=True)
@@ -90,8 +92,8 @@ def main() -> None:
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     log_to_stderr()
     orders = msgspec.json.decode(pipe.readline(), type=Orders)
-    handlers = import_handlers(Project(Path(orders.project)), orders.app, orders.files)
-    uvloop.run(_work(orders, handlers, pipe))
+    code = import_jobs(Project(Path(orders.project)), orders.app, orders.files)
+    uvloop.run(_work(orders, code, pipe))
 
 
 if __name__ == "__main__":

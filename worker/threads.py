@@ -18,7 +18,7 @@ _Work: TypeAlias = tuple[Callable[[], Any], Callable[[Any], None]]
 
 class Threads:
     def __init__(self) -> None:
-        self._loop = asyncio.get_running_loop()
+        self.loop = asyncio.get_running_loop()
         self._work: SimpleQueue[_Work | None] = SimpleQueue()
         self._threads = self._busy = 0
 
@@ -38,7 +38,7 @@ class Threads:
         for work, then in iter(self._work.get, None):
             outcome = contextvars.Context().run(work)
             with suppress(RuntimeError):  # The loop closed while the job ran on.
-                self._loop.call_soon_threadsafe(self._done, then, outcome)
+                self.loop.call_soon_threadsafe(self._done, then, outcome)
 
     def _done(self, then: Callable[[T], None], outcome: T) -> None:
         self._busy -= 1

@@ -16,7 +16,7 @@ from headrace.dag_dsl.errors import HeadraceError
 
 from ..diagram import Diagrams
 from ..namespaces import Namespaces
-from . import gateway, openapi, routes
+from . import gateway, openapi, routes, subtask_routes
 from .routing import DIAGRAMS, NAMESPACES, Call, Route, Routes
 
 log = logging.getLogger("headrace.http")
@@ -31,7 +31,7 @@ async def describe(_: Call) -> dict[str, Any]:
     return _document()
 
 
-ROUTES = (*routes.routes, *gateway.routes, *_own)
+ROUTES = (*routes.routes, *subtask_routes.routes, *gateway.routes, *_own)
 
 
 def make_application(namespaces: Namespaces, token: str) -> web.Application:

@@ -25,7 +25,7 @@ _PARAMETERS: dict[str, tuple[dict[str, Any], str]] = {
         "How many items a page holds at most.",
     ),
     "cursor": (_TEXT, "The `next` of the page before."),
-    "state": ({"enum": list(RUN_STATES)}, "Only runs in this state."),
+    "state": ({"enum": list(RUN_STATES)}, "Only those in this state."),
     "format": ({"enum": list(FORMATS)}, "The diagram's format."),
     "Idempotency-Key": (_TEXT, "A key that this definition has seen gives the run it gave then."),
     "workflow": (_TEXT, "A workflow's name."),
@@ -39,6 +39,8 @@ _PARAMETERS: dict[str, tuple[dict[str, Any], str]] = {
     "dialect": ({"enum": ["quartz", "unix", "spring"]}, "By default, told from the expression."),
     "after": (_TEXT, "Show the times after this one; by default, after now."),
     "count": ({"type": "integer", "minimum": 1, "maximum": 1000, "default": 5}, "How many."),
+    "search": (_TEXT, "Only subtasks whose keyword, or else whose item, holds this text."),
+    "number": ({"type": "integer", "minimum": 0}, "A subtask's number."),
     "id": (_TEXT, "The id."),
 }
 

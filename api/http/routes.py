@@ -77,6 +77,7 @@ async def trigger(call: Call) -> wire.Run:
         call.key,
         input=body.input,
         data_time=body.data_time,
+        shards=body.shards,
         token=call.request.headers.get("Idempotency-Key"),
         wait=call.wait,
     )
@@ -114,6 +115,26 @@ async def cancel_run(call: Call) -> wire.Run:
 async def list_attempts(call: Call) -> wire.Page[wire.Attempt]:
     """List a node's attempts before its latest, oldest first."""
     return await call.namespace.runs.attempts(call.path["id"], call.path["node"], **call.paging)
+
+
+@routes.add("POST", "/runs/{id}/pause", answer=wire.Run)
+async def pause_run(call: Call) -> wire.Run:
+    """Start nothing more in a run. What has begun finishes."""
+    return await call.namespace.runs.pause(call.path["id"])
+
+
+@routes.add("POST", "/runs/{id}/resume", answer=wire.Run)
+async def resume_run(call: Call) -> wire.Run:
+    """Go on with a paused run."""
+    return await call.namespace.runs.resume(call.path["id"])
+
+
+@routes.add("POST", "/runs/{id}/retry", answer=wire.Run, body=wire.Retry, takes=("wait",))
+async def retry_run(call: Call) -> wire.Run:
+    """Go on from the nodes that did not succeed."""
+    body, runs, wait = await call.body(wire.Retry), call.namespace.runs, call.wait
+    run = await runs.retry(call.path["id"], latest=body.latest)
+    return await runs.get(run.id, wait=wait) if wait else run
 
 
 @routes.add("GET", "/runs/{id}/diagram.{format}", answer=_IMAGES)

@@ -5,6 +5,7 @@ from headrace.engine.driver import Driver
 from .backfills import Backfills
 from .definitions import Definitions
 from .runs import Runs
+from .subtasks import Subtasks
 
 
 class Namespace:
@@ -14,4 +15,5 @@ class Namespace:
         self.driver = driver
         self.definitions = Definitions(driver)
         self.runs = Runs(driver)
+        self.subtasks = Subtasks(driver)
         self.backfills = Backfills(driver)

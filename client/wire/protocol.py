@@ -8,7 +8,9 @@ from collections.abc import Iterable, Iterator
 from typing import Annotated, TypeAlias
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
+
+from headrace.dag_dsl.mode_spec import ModeSpec
 
 VERSION = 1
 MAX_MESSAGE_BYTES = 16 * 1024 * 1024
@@ -16,10 +18,13 @@ MAX_SLOTS = 100_000
 MAX_ERROR_CHARS = 4000
 MAX_TRACEBACK_CHARS = 16_000
 UPSTREAM_PAGE = 200
-#: A message is closed once it passes this size.
-_TARGET_BYTES = 256 * 1024
+#: The most subtasks in a block, a parcel or a range of results.
+MAX_RANGE = 1000
+#: A message, or a page of subtasks, is closed once it passes this size.
+PAGE_BYTES = 256 * 1024
 
 Name: TypeAlias = Annotated[str, Meta(min_length=1, max_length=256, pattern=r"\A[^\x00-\x1f]*\Z")]
+Count: TypeAlias = Annotated[int, Meta(ge=0, le=2**53)]
 #: A parent's name, app, state and result. A result is JSON text inside a string.
 Parent: TypeAlias = tuple[str, str, str, str | None]
 
@@ -28,16 +33,31 @@ class Item(Struct, array_like=True, tag=str.lower, gc=False):
     pass
 
 
+class Block(Struct, array_like=True):
+    """New subtasks: a line for each in `items`, and in the others unless all are the default."""
+
+    size: Annotated[int, Meta(ge=1, le=MAX_RANGE)]
+    items: str
+    handlers: str | None = None
+    keywords: str | None = None
+
+
+# From the worker.
+
+
 class Offer(Item):
     """What the worker takes from now on. No slots means that it is draining."""
 
     slots: Annotated[int, Meta(ge=0, le=MAX_SLOTS)]
     jobs: list[str]
     paths: bool
+    name: str = ""
+    labels: list[str] = field(default_factory=list)
+    subtasks: bool = True
 
 
 class Hello(Item):
-    """The worker's first item. Results for the `finished` attempts follow it."""
+    """The worker's first item. Every report that is unacknowledged follows it, in order."""
 
     version: int
     worker: Name
@@ -47,15 +67,70 @@ class Hello(Item):
     finished: list[int]
 
 
-class End(Item):
-    """An attempt has returned. The worker repeats this on each connection until it is acked."""
+class Fetch(Item):
+    """A closing step asks for the page of outcomes that starts at this subtask."""
 
     attempt_id: int
-    elapsed: Annotated[int, Meta(ge=0)]
+    start: Count
+
+
+class Report(Item):
+    """The worker repeats a report on each connection until it is acknowledged."""
+
+    attempt_id: int
+
+
+class End(Report):
+    """An attempt has returned. For a parcel: the subtasks not yet reported are handed back."""
+
+    elapsed: Count
     result: str | None
     error: str | None = None
     traceback: str | None = None
     final: bool = False
+
+
+class Part(Report):
+    """A report before the end. An attempt numbers its parts from 1."""
+
+    number: Count
+
+
+class Emit(Part):
+    """The split has yielded subtasks."""
+
+    block: Block
+
+
+class Children(Report):
+    """Subtasks that those in the next Done have yielded. They count only together with it."""
+
+    block: Block
+
+
+class Done(Part):
+    """Subtasks of a parcel have ended, after running for `elapsed` in all."""
+
+    elapsed: Count
+    #: Ranges from start to stop, with a line of JSON for each subtask.
+    results: list[tuple[Count, Count, str]]
+    #: A subtask's number, its error and traceback, and whether it forgoes retries.
+    failures: list[tuple[Count, str, str | None, bool]]
+
+
+class Checkpoint(Part):
+    """A chunk has finished a batch."""
+
+    subtask: Count
+    checkpoint: str
+    #: Records read, written and skipped by the chunk so far; then those read and written now.
+    totals: tuple[Count, Count, Count]
+    added: tuple[Count, Count]
+    #: Each record that this batch skipped, with its error.
+    skips: list[tuple[str, str]]
+
+
+# From the server.
 
 
 class Welcome(Item):
@@ -65,7 +140,7 @@ class Welcome(Item):
 
 
 class Run(Item):
-    """The run that the following starts belong to."""
+    """The run that the following starts and opens belong to."""
 
     id: int
     workflow: str | None
@@ -77,19 +152,72 @@ class Run(Item):
 
 
 class Upstream(Item):
-    """A page of parents for the next start, which carries the last page itself."""
+    """A page of parents for the next start or open, which carries the last page itself."""
 
     parents: list[Parent]
 
 
-class Start(Item):
-    attempt_id: int
-    attempt: int
+class Call(Item):
     node: str
     job: str
     path: str
     params: str
     parents: list[Parent]
+
+
+class Start(Call):
+    attempt_id: int
+    attempt: int
+    #: For a distributed job: "split", "before", "reduce" or "after".
+    step: str = ""
+
+
+class Open(Call):
+    """What the parcels of a spread share. It is sent again if the record rate changes."""
+
+    spread: int
+    mode: ModeSpec
+    total: int
+    record_rate: float | None
+
+
+class Items(Item):
+    """Subtasks for the next parcel, a line each."""
+
+    items: str
+    handlers: str | None
+
+
+class Parcel(Item):
+    """Run the items just sent, which are the subtasks from `start` on."""
+
+    attempt_id: int
+    spread: int
+    start: int
+    attempt: int
+    #: Whether a failure will be retried.
+    retried: bool
+    #: For chunks that have one: the checkpoint, and the records read, written and skipped.
+    checkpoints: dict[int, tuple[str, int, int, int]]
+
+
+class Outcomes(Item):
+    """Answers a fetch. A failed subtask has an empty line in `results`; no items means the end."""
+
+    attempt_id: int
+    start: int
+    items: str
+    handlers: str | None
+    results: str
+    #: The worker of each subtask from this number on.
+    workers: dict[int, str | None]
+    errors: dict[int, str]
+
+
+class Recall(Item):
+    """Hand back these parcels once the subtasks that have begun are done."""
+
+    attempt_ids: list[int]
 
 
 class Stop(Item):
@@ -98,10 +226,16 @@ class Stop(Item):
     attempt_ids: list[int]
 
 
-class Ack(Item):
-    """These ends are durable, and the worker may forget them."""
+class Close(Item):
+    """These spreads are over."""
 
-    attempt_ids: list[int]
+    spreads: list[int]
+
+
+class Ack(Item):
+    """This many more of the reports on this connection are durable."""
+
+    reports: int
 
 
 class Drained(Item):
@@ -114,8 +248,23 @@ class Refusal(Item):
     why: str
 
 
-FromWorker: TypeAlias = Hello | Offer | End
-FromServer: TypeAlias = Welcome | Run | Upstream | Start | Stop | Ack | Drained | Refusal
+FromWorker: TypeAlias = Hello | Offer | Fetch | End | Emit | Children | Done | Checkpoint
+FromServer: TypeAlias = (
+    Welcome
+    | Run
+    | Upstream
+    | Start
+    | Open
+    | Items
+    | Parcel
+    | Outcomes
+    | Recall
+    | Stop
+    | Close
+    | Ack
+    | Drained
+    | Refusal
+)
 
 decode_from_worker = msgspec.json.Decoder(list[FromWorker]).decode
 decode_from_server = msgspec.json.Decoder(list[FromServer]).decode
@@ -128,7 +277,7 @@ def messages(items: Iterable[Item]) -> Iterator[bytes]:
     for item in items:
         buffer += b"," if buffer else b"["
         _encode(item, buffer, -1)
-        if len(buffer) > _TARGET_BYTES:
+        if len(buffer) > PAGE_BYTES:
             yield bytes(buffer + b"]")
             buffer.clear()
     if buffer:

@@ -6,6 +6,7 @@ from typing import Any, Generic, TypeVar
 from msgspec import Struct
 
 from headrace.dag_dsl import errors
+from headrace.dag_dsl.mode_spec import ModeSpec, Placement
 from headrace.dag_dsl.schedule_spec import ScheduleSpec
 from headrace.dag_dsl.spec import Source
 
@@ -39,6 +40,56 @@ class Attempt(Struct, gc=False):
     traceback: str | None
 
 
+class Records(Struct):
+    """What the chunks of a cluster task have handled, and the most a worker may each second."""
+
+    read: int
+    written: int
+    skipped: int
+    rate: float | None
+
+
+class SubtaskCounts(Struct):
+    """The progress of a distributed node. `running` includes those that workers have prefetched."""
+
+    total: int
+    queued: int
+    running: int
+    succeeded: int
+    failed: int
+    #: While the split is still going, the total grows.
+    splitting: bool
+    records: Records | None
+
+
+class Subtask(Struct):
+    number: int
+    state: str
+    item: Any
+    handler: str | None
+    keyword: str | None
+    attempts: int = 0
+    worker: str | None = None
+    ended_at: datetime | None = None
+    result: str | None = None
+    error: str | None = None
+    traceback: str | None = None
+
+
+class Skip(Struct):
+    """A record that a chunk skipped."""
+
+    record: str
+    error: str
+
+
+class SubtaskDetail(Subtask):
+    checkpoint: Any = None
+    records: Records | None = None
+    #: The first thousand.
+    skips: list[Skip] | None = None
+
+
 class Node(Struct, gc=False):
     """A node of a run, as of its latest attempt."""
 
@@ -53,6 +104,7 @@ class Node(Struct, gc=False):
     started_at: datetime | None = None
     ended_at: datetime | None = None
     waiting: Waiting | None = None
+    subtasks: SubtaskCounts | None = None
 
 
 class RunSummary(Struct):
@@ -132,6 +184,8 @@ class DefinedNode(Struct):
     retry_backoff: float
     retry_max_interval: float | None
     timeout: float | None
+    mode: ModeSpec | None
+    placement: Placement | None
 
 
 class Period(Struct):
@@ -195,6 +249,8 @@ class Backfill(Struct):
 class Worker(Struct):
     id: str
     app: str
+    name: str
+    labels: list[str]
     connected: bool
     #: Zero while it drains.
     slots: int
@@ -214,6 +270,19 @@ class Trigger(Struct, forbid_unknown_fields=True, omit_defaults=True):
 
     input: dict[str, Any] | None = None
     data_time: str | None = None
+    #: Other shards for every sharded node, or for each one that is named.
+    shards: str | list[str | int] | dict[str, str | list[str | int]] | None = None
+
+
+class Retry(Struct, forbid_unknown_fields=True):
+    #: Use the options that the jobs have now, not those that the run began with.
+    latest: bool = False
+
+
+class RecordRate(Struct, forbid_unknown_fields=True):
+    """Records for each worker: a number each second, text such as "600/min", or null for any."""
+
+    record_rate: float | str | None
 
 
 class Apply(Struct, forbid_unknown_fields=True):

@@ -76,6 +76,10 @@ def gather(objects: Iterable[object], jobs_of: Callable[[App], Iterable[AnyJob]]
         apps.add(job.node.app)
         if job.spec:
             _add(jobs, job.spec.key, job)
+            try:
+                job.spec.jobs[0].check_complete()
+            except DefinitionError as error:
+                raise DefinitionError(f"{error} It is defined at {job.origin}.") from None
     return Definitions(
         [workflows[key] for key in sorted(workflows)],
         [jobs[key] for key in sorted(jobs)],

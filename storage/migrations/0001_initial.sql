@@ -106,6 +106,8 @@ CREATE TABLE hr_runs (
     tick BIGINT,
     backfill BIGINT,
     urgent BOOLEAN NOT NULL,
+    shards TEXT,
+    paused_at BIGINT,
     started BIGINT,
     ended BIGINT,
     reason TEXT,
@@ -125,7 +127,9 @@ CREATE TABLE hr_nodes (
     position BIGINT NOT NULL,
     state TEXT NOT NULL,
     attempt BIGINT NOT NULL,
+    forgiven BIGINT NOT NULL,
     attempt_id BIGINT NOT NULL,
+    reported BIGINT NOT NULL,
     losses BIGINT NOT NULL,
     worker TEXT,
     started BIGINT,
@@ -149,6 +153,110 @@ CREATE TABLE hr_attempts (
     traceback TEXT,
     PRIMARY KEY (namespace, run_id, position, attempt)
 ) /* clustered */;
+
+CREATE TABLE hr_spreads (
+    namespace BIGINT NOT NULL,
+    run_id BIGINT NOT NULL,
+    position BIGINT NOT NULL,
+    id BIGINT NOT NULL,
+    kind TEXT NOT NULL,
+    opened BOOLEAN NOT NULL,
+    total BIGINT NOT NULL,
+    size BIGINT NOT NULL,
+    unsent BIGINT NOT NULL,
+    succeeded BIGINT NOT NULL,
+    failed BIGINT NOT NULL,
+    master TEXT,
+    targets TEXT,
+    paused BIGINT NOT NULL,
+    record_rate DOUBLE PRECISION,
+    records_read BIGINT NOT NULL,
+    records_written BIGINT NOT NULL,
+    records_skipped BIGINT NOT NULL,
+    PRIMARY KEY (namespace, run_id, position)
+) /* clustered */;
+
+-- Subtasks are stored by the range, up to 1,000 to a row. A row for each would cost more than
+-- running a quick one.
+CREATE TABLE hr_blocks (
+    namespace BIGINT NOT NULL,
+    run_id BIGINT NOT NULL,
+    spread BIGINT NOT NULL,
+    start BIGINT NOT NULL,
+    stop BIGINT NOT NULL,
+    items TEXT NOT NULL,
+    handlers TEXT,
+    keywords TEXT,
+    PRIMARY KEY (namespace, run_id, spread, start)
+);
+
+CREATE TABLE hr_parcels (
+    namespace BIGINT NOT NULL,
+    run_id BIGINT NOT NULL,
+    spread BIGINT NOT NULL,
+    id BIGINT NOT NULL,
+    start BIGINT NOT NULL,
+    stop BIGINT NOT NULL,
+    state TEXT NOT NULL,
+    attempt BIGINT NOT NULL,
+    retries BIGINT NOT NULL,
+    losses BIGINT NOT NULL,
+    worker TEXT,
+    reported BIGINT NOT NULL,
+    retry_at BIGINT,
+    unfinished TEXT,
+    PRIMARY KEY (namespace, run_id, spread, id)
+) /* clustered */;
+CREATE INDEX hr_parcels_by_start ON hr_parcels (namespace, run_id, spread, start);
+
+CREATE TABLE hr_results (
+    namespace BIGINT NOT NULL,
+    run_id BIGINT NOT NULL,
+    spread BIGINT NOT NULL,
+    start BIGINT NOT NULL,
+    stop BIGINT NOT NULL,
+    attempt BIGINT NOT NULL,
+    worker TEXT,
+    ended BIGINT NOT NULL,
+    results TEXT NOT NULL,
+    PRIMARY KEY (namespace, run_id, spread, start)
+);
+
+CREATE TABLE hr_failures (
+    namespace BIGINT NOT NULL,
+    run_id BIGINT NOT NULL,
+    spread BIGINT NOT NULL,
+    number BIGINT NOT NULL,
+    attempt BIGINT NOT NULL,
+    worker TEXT,
+    ended BIGINT NOT NULL,
+    error TEXT NOT NULL,
+    traceback TEXT,
+    PRIMARY KEY (namespace, run_id, spread, number)
+);
+
+CREATE TABLE hr_checkpoints (
+    namespace BIGINT NOT NULL,
+    run_id BIGINT NOT NULL,
+    spread BIGINT NOT NULL,
+    number BIGINT NOT NULL,
+    checkpoint TEXT NOT NULL,
+    records_read BIGINT NOT NULL,
+    records_written BIGINT NOT NULL,
+    records_skipped BIGINT NOT NULL,
+    PRIMARY KEY (namespace, run_id, spread, number)
+) /* clustered */;
+
+CREATE TABLE hr_skips (
+    namespace BIGINT NOT NULL,
+    run_id BIGINT NOT NULL,
+    spread BIGINT NOT NULL,
+    number BIGINT NOT NULL,
+    ordinal BIGINT NOT NULL,
+    record TEXT NOT NULL,
+    error TEXT NOT NULL,
+    PRIMARY KEY (namespace, run_id, spread, number, ordinal)
+);
 
 CREATE TABLE hr_idempotency (
     namespace BIGINT NOT NULL,

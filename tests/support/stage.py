@@ -12,7 +12,7 @@ from headrace.client.home import Endpoint
 from headrace.dag_dsl.loading import collect
 from headrace.worker.agent import Agent
 from headrace.worker.executor import Executor
-from headrace.worker.handlers import handlers_of
+from headrace.worker.functions import code_of
 from tests.support.site import TOKEN, eventually
 
 
@@ -52,7 +52,7 @@ class Stage:
         """Start a worker with the app's jobs among `things`, or with all. Returns its id."""
 
         async def start():
-            handlers = handlers_of(app.name, collect(things or app).jobs)
+            handlers = code_of(app.name, collect(things or app).jobs)
             executor = Executor(app.name, handlers, slots=slots)
             agent = Agent(executor, Endpoint(self.site.url, TOKEN, self.namespace))
             self._agents.append(asyncio.create_task(agent.run()))

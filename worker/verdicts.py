@@ -1,24 +1,11 @@
-"""The functions that a worker can call, and what becomes of their results and errors."""
+"""What becomes of a function's result or error."""
 
-import inspect
-import pkgutil
 import traceback
-from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from headrace.client.wire.protocol import MAX_ERROR_CHARS, MAX_TRACEBACK_CHARS
-from headrace.dag_dsl import Context, Fail, Job, values
+from headrace.dag_dsl import Fail, values
 from headrace.dag_dsl.errors import DefinitionError
-from headrace.dag_dsl.jobs import takes_context
-
-
-class Handler:
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._function, self._takes_context = function, takes_context(function)
-        self.is_async = inspect.iscoroutinefunction(function)
-
-    def call(self, context: Context) -> Any:
-        return self._function(context) if self._takes_context else self._function()
 
 
 class Verdict(NamedTuple):
@@ -28,24 +15,6 @@ class Verdict(NamedTuple):
     error: str | None = None
     traceback: str | None = None
     final: bool = False
-
-
-def handlers_of(app: str, jobs: Iterable[Job[..., Any]]) -> dict[str, Handler]:
-    """The app's decorated jobs, by name."""
-    return {
-        job.node.job: Handler(job.function) for job in jobs if job.node.app == app and job.function
-    }
-
-
-def import_handler(path: str) -> Handler:
-    try:
-        target = pkgutil.resolve_name(path)
-    except (ImportError, AttributeError) as error:
-        raise DefinitionError(
-            f"The worker can't load {path!r}: {error}. Check the path, and that the module is "
-            "installed or lies in the worker's folder."
-        ) from error
-    return Handler(target.function if isinstance(target, Job) and target.function else target)
 
 
 def success(value: object) -> Verdict:

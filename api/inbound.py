@@ -1,0 +1,64 @@
+"""Cleans what a worker reports, so that none of it can fail a batch or a job downstream."""
+
+from headrace.client.wire import protocol as wire
+from headrace.dag_dsl import values
+from headrace.dag_dsl.errors import DefinitionError
+from headrace.engine.model import Block, Failure, Offer, Outcome
+
+#: The longest that a result of 1,000 bytes can be as JSON.
+_MAX_RESULT_CHARS = 6 * values.MAX_RESULT_BYTES + 2
+
+
+def offer(given: wire.Offer) -> Offer:
+    jobs, labels = frozenset(given.jobs), frozenset(given.labels)
+    return Offer(given.slots, jobs, given.paths, given.name, labels, given.subtasks)
+
+
+def outcome(end: wire.End) -> Outcome:
+    if end.error is not None:
+        return Outcome(
+            end.attempt_id, end.elapsed, None, *_error(end.error, end.traceback), end.final
+        )
+    try:
+        result = values.encode_result(values.decode(end.result or "null"))
+    except (ValueError, RecursionError) as error:
+        return Outcome(end.attempt_id, end.elapsed, None, f"Bad result: {error}", None, True)
+    return Outcome(end.attempt_id, end.elapsed, result)
+
+
+def block(given: wire.Block) -> Block:
+    for text in (given.items, given.handlers, given.keywords):
+        if text is not None:
+            _check_lines(text, given.size)
+    return Block(given.size, given.items, given.handlers, given.keywords)
+
+
+def results(done: wire.Done) -> list[tuple[int, int, str]]:
+    for start, stop, text in done.results:
+        _check_lines(text, stop - start)
+        if len(text) > (stop - start) * (_MAX_RESULT_CHARS + 1):
+            raise DefinitionError("A subtask's result is over the limit.")
+    return done.results
+
+
+def failures(done: wire.Done) -> list[Failure]:
+    return [
+        Failure(number, *_error(error, trace), final)
+        for number, error, trace, final in done.failures
+    ]
+
+
+def skips(checkpoint: wire.Checkpoint) -> list[tuple[str, str]]:
+    _check_lines(checkpoint.checkpoint, 1)
+    return [(_error(record)[0], _error(error)[0]) for record, error in checkpoint.skips]
+
+
+def _error(error: str, traceback: str | None = None) -> tuple[str, str | None]:
+    # Twice the worker's limits, so that text which it has cut is not cut again.
+    trace = traceback and values.printable(traceback, 2 * wire.MAX_TRACEBACK_CHARS)
+    return values.printable(error, 2 * wire.MAX_ERROR_CHARS), trace
+
+
+def _check_lines(text: str, count: int) -> None:
+    if text.count("\n") != count - 1 or "\x00" in text:
+        raise DefinitionError(f"A report should have {count} lines of text, without NUL.")

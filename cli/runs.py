@@ -1,0 +1,118 @@
+"""The commands that act on a run."""
+
+import sys
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from . import options
+from .options import option
+from .remote import patiently, with_client
+
+if TYPE_CHECKING:
+    from headrace.client import AsyncClient
+
+
+@click.command()
+@click.argument("id")
+@with_client
+async def cancel(client: "AsyncClient", id: str) -> None:
+    """Cancel a run or a backfill."""
+    from headrace.dag_dsl.errors import NotFoundError
+
+    try:
+        click.echo(f"Run {(await client.cancel(id)).id} is cancelled.")
+    except NotFoundError as no_run:
+        try:
+            click.echo(f"Backfill {(await client.cancel_backfill(id)).id} is cancelled.")
+        except NotFoundError:
+            raise no_run from None
+
+
+@click.command()
+@click.argument("run")
+@with_client
+async def pause(client: "AsyncClient", run: str) -> None:
+    """Start nothing more in a run. What has begun finishes."""
+    click.echo(f"Run {run} is {(await client.pause(run)).state}.")
+
+
+@click.command()
+@click.argument("run")
+@with_client
+async def resume(client: "AsyncClient", run: str) -> None:
+    """Go on with a paused run."""
+    click.echo(f"Run {run} is {(await client.resume(run)).state}.")
+
+
+@click.command()
+@click.argument("run")
+@option("--latest", is_flag=True, help="Use the options that its jobs have now.")
+@option("--node", help="With --subtask, the node.")
+@option("--subtask", type=click.IntRange(0), help="Retry only this subtask of --node.")
+@option("--wait", is_flag=True, help="Wait for the end; exit with 0 only on success.")
+@options.as_json
+@with_client
+async def retry(
+    client: "AsyncClient",
+    run: str,
+    latest: bool,
+    node: str | None,
+    subtask: int | None,
+    wait: bool,
+    as_json: bool,
+) -> None:
+    """Go on with a run from the nodes and subtasks that did not succeed."""
+    from . import display
+
+    if node is not None and subtask is not None and not latest:
+        found = await client.retry_subtask(run, node, subtask)
+    elif node is None and subtask is None:
+        found = await client.retry(run, latest=latest)
+    else:
+        raise click.UsageError("Give --node and --subtask together, and without --latest.")
+    if wait:
+        found = await display.follow(
+            found, lambda most: patiently(lambda: client.run(run, wait=most))
+        )
+    display.show(found, as_json=as_json)
+    sys.exit(wait and found.state != "succeeded")
+
+
+@click.command()
+@click.argument("run")
+@click.argument("node")
+@option("--state", help="Only queued, running, succeeded, failed or cancelled ones.")
+@option(
+    "--search", metavar="TEXT", help="Only those with this in their keyword, or else their item."
+)
+@options.limit
+@options.as_json
+@with_client
+async def subtasks(
+    client: "AsyncClient", run: str, node: str, limit: int, as_json: bool, **asked: Any
+) -> None:
+    """List the subtasks of a distributed node."""
+    from . import display
+    from .remote import first_of
+
+    found = await first_of(limit, lambda **page: client.subtasks(run, node, **asked, **page))
+    columns = "number", "state", "item", "keyword", "attempts", "worker", "result", "error"
+    display.listing(found, columns, as_json=as_json)
+
+
+@click.command()
+@click.argument("run")
+@click.argument("node")
+@click.argument("rate")
+@with_client
+async def throttle(client: "AsyncClient", run: str, node: str, rate: str) -> None:
+    """Change the records a worker may handle in a running cluster task.
+
+    RATE is like 100/s or 600/min, or "none".
+    """
+    await client.set_record_rate(run, node, None if rate.lower() == "none" else rate)
+    click.echo(f"The record rate of {node} is now {rate}.")
+
+
+COMMANDS = (cancel, pause, resume, retry, subtasks, throttle)
