@@ -74,6 +74,15 @@ class Rig:
         check(orjson.loads(answer), expected)
         return seconds
 
+    def peak_memory(self) -> dict[str, float]:
+        """The most that the server and the worker have held, in MiB."""
+        peaks = {}
+        for process in self.site.processes():
+            for role in {"serve", "worker"}.intersection(process.cmdline()):
+                status = Path(f"/proc/{process.pid}/status").read_text("utf-8")
+                peaks[f"{role}_peak_mib"] = int(status.partition("VmHWM:")[2].split()[0]) / 1024
+        return peaks
+
     def command(self, *args: str | Path) -> tuple[float, str]:
         """The seconds that a `headrace` command takes, and its output."""
         began = time.perf_counter()
