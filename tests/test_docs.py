@@ -1,0 +1,62 @@
+"""The manual's code runs, and its links and commands exist."""
+
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import click
+import pytest
+
+from headrace.cli import main
+from tests.support.site import Site
+
+ROOT = Path(__file__).resolve().parents[1]
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+
+def blocks(page, language):
+    return re.findall(
+        rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE
+    )
+
+
+@pytest.fixture(scope="module")
+def served(tmp_path_factory):
+    with Site(tmp_path_factory.mktemp("docs")) as site:
+        site.serve(ROOT / "examples")
+        yield site
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name
+)
+def test_the_python_in_a_page_runs(page, served, tmp_path):
+    script = tmp_path / "page.py"
+    script.write_text("\n\n".join(blocks(page, "python")), "utf-8")
+    done = subprocess.run(
+        [sys.executable, script], cwd=tmp_path, env=served.env, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+
+
+@each_page
+def test_links_lead_to_files(page):
+    targets = re.findall(r"\]\(([^)#:]+)(?:#[^)]*)?\)", page.read_text("utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+@each_page
+def test_commands_and_their_options_exist(page):
+    lines = "\n".join(blocks(page, "sh")).replace("\\\n", " ").splitlines()
+    for line in (line for line in lines if line.startswith("headrace ")):
+        command, words = main, shlex.split(re.split(r" [|&>]", line)[0], comments=True)[1:]
+        while isinstance(command, click.Group) and words and not words[0].startswith("-"):
+            command = command.commands[words.pop(0)]
+        known = {flag for param in command.params for flag in (*param.opts, *param.secondary_opts)}
+        assert {word.partition("=")[0] for word in words if word.startswith("--")} <= {
+            *known,
+            "--help",
+        }, line
