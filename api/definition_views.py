@@ -40,6 +40,8 @@ def summary(of: Definition, catalog: Catalog) -> wire.Definition:
         after=[Key(*key).label for key in policy.after],
         per=policy.per if policy.after else None,
         on_event=list(policy.on_event),
+        group=spec.group,
+        tags=list(spec.tags),
     )
 
 
@@ -52,7 +54,10 @@ def detail(of: Definition, engine: Engine) -> wire.DefinitionDetail:
             job=step.handler.job,
             path=step.handler.path or None,
             parents=[steps[parent].name for parent in step.parents],
-            published=step.handler[:2] in published,
+            published=bool(step.gate) or step.handler[:2] in published,
+            type=step.gate.kind if step.gate else step.handler.kind,
+            runner=step.runner,
+            gate=step.gate,
             mode=step.mode,
             placement=step.placement,
             **asdict(step.options),
@@ -65,7 +70,14 @@ def detail(of: Definition, engine: Engine) -> wire.DefinitionDetail:
     ]
     coming = _fire_times(brief.next_fire_time, engine.catalog.schedule(of))
     return wire.DefinitionDetail(
-        **asdict(brief), nodes=nodes, next_fire_times=coming, periods=periods
+        **asdict(brief),
+        nodes=nodes,
+        input_schema=values.decode(of.policy.input_schema or "null"),
+        timeout=of.policy.timeout,
+        fail_fast=of.policy.fail_fast,
+        counters=engine.tallies.of(of) if of.plan.one_way else None,
+        next_fire_times=coming,
+        periods=periods,
     )
 
 

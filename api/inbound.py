@@ -1,5 +1,7 @@
 """Cleans what a worker reports, so that none of it can fail a batch or a job downstream."""
 
+import msgspec
+
 from headrace.client.wire import protocol as wire
 from headrace.dag_dsl import values
 from headrace.dag_dsl.errors import DefinitionError
@@ -11,7 +13,7 @@ _MAX_RESULT_CHARS = 6 * values.MAX_RESULT_BYTES + 2
 
 def offer(given: wire.Offer) -> Offer:
     jobs, labels = frozenset(given.jobs), frozenset(given.labels)
-    return Offer(given.slots, jobs, given.paths, given.name, labels, given.subtasks)
+    return Offer(given.slots, jobs, frozenset(given.kinds), given.name, labels, given.subtasks)
 
 
 def outcome(end: wire.End) -> Outcome:
@@ -19,11 +21,14 @@ def outcome(end: wire.End) -> Outcome:
         return Outcome(
             end.attempt_id, end.elapsed, None, *_error(end.error, end.traceback), end.final
         )
+    if end.handed_back:
+        return Outcome(end.attempt_id, 0, None, handed_back=True)
     try:
+        passed = end.passed and values.encode_input(values.decode(end.passed))
         result = values.encode_result(values.decode(end.result or "null"))
     except (ValueError, RecursionError) as error:
         return Outcome(end.attempt_id, end.elapsed, None, f"Bad result: {error}", None, True)
-    return Outcome(end.attempt_id, end.elapsed, result)
+    return Outcome(end.attempt_id, end.elapsed, result, None, None, False, passed, end.branch)
 
 
 def block(given: wire.Block) -> Block:
@@ -46,6 +51,10 @@ def failures(done: wire.Done) -> list[Failure]:
         Failure(number, *_error(error, trace), final)
         for number, error, trace, final in done.failures
     ]
+
+
+def log_lines(log: wire.Log) -> str:
+    return msgspec.json.encode(log.lines).decode()
 
 
 def skips(checkpoint: wire.Checkpoint) -> list[tuple[str, str]]:

@@ -12,7 +12,8 @@ from headrace.client.wire import protocol as wire
 from headrace.dag_dsl.values import printable
 from headrace.engine.model import Mail, Node, Parcel, Run, Spread
 from headrace.engine.records import CheckpointRecord, Store
-from headrace.engine.states import SUCCEEDED
+from headrace.engine.rules import input_with
+from headrace.engine.states import SKIPPED, SUCCEEDED
 
 from .subtask_rows import SubtaskRows
 
@@ -31,9 +32,7 @@ class Outbound:
         for attempt_id, attempt, node, step in mail.starts:
             parents: list[wire.Parent] = []
             yield from self._preamble(node, parents)
-            _, job, path = node.step.handler
-            call = node.step.name, job, path, node.step.options.params, parents
-            yield wire.Start(*call, attempt_id, attempt, step)
+            yield wire.Start(*_call(node, parents), attempt_id, attempt, step)
 
     async def parcels(self, mail: Mail) -> AsyncIterator[list[wire.Item]]:
         for spread in mail.retuned:
@@ -91,12 +90,13 @@ class Outbound:
 
     def _open(self, spread: Spread) -> Iterator[wire.Item]:
         self._opened[spread.id] = SubtaskRows(self._store, spread)
-        step, parents = spread.node.step, list[wire.Parent]()
+        parents = list[wire.Parent]()
         yield from self._preamble(spread.node, parents)
         # Shards arrive as items, and a trigger may have replaced them.
         mode = replace(spread.mode, shards=spread.mode.shards[:1])
-        call = step.name, step.handler.job, step.handler.path, step.options.params, parents
-        yield wire.Open(*call, spread.id, mode, spread.total, spread.record_rate)
+        yield wire.Open(
+            *_call(spread.node, parents), spread.id, mode, spread.total, spread.record_rate
+        )
 
     async def _parcel(self, parcel: Parcel, rows: SubtaskRows) -> list[wire.Item]:
         items: list[wire.Item] = [
@@ -127,5 +127,17 @@ class Outbound:
                 yield wire.Upstream(page.copy())
                 page.clear()
             parent = run.nodes[position]
-            result = parent.result if parent.state == SUCCEEDED else None
-            page.append((parent.step.name, parent.step.handler.app, parent.state, result))
+            if parent.state != SKIPPED:
+                result = parent.result if parent.state == SUCCEEDED else None
+                page.append((parent.step.name, parent.step.handler.app, parent.state, result))
+
+
+def _call(
+    node: Node, parents: list[wire.Parent]
+) -> tuple[str, str, str, str, list[wire.Parent], wire.Extras | None]:
+    step, extras = node.step, None
+    options, passed = step.options, node.marked.passed
+    if options.isolation or options.timeout or step.runner or passed:
+        input = input_with(node.run.input, passed) if passed else None
+        extras = wire.Extras(options.isolation, options.timeout, step.runner, input)
+    return step.name, step.handler.job, step.handler.path, options.params, parents, extras

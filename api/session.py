@@ -7,6 +7,7 @@ from itertools import chain
 
 from headrace.client.wire import protocol as wire
 from headrace.dag_dsl.errors import DefinitionError, UnavailableError
+from headrace.dag_dsl.values import printable
 from headrace.engine.driver import Driver
 from headrace.engine.fleet import Fleet
 from headrace.engine.model import Block, Mail, Node, Parcel, Worker
@@ -111,8 +112,16 @@ class Session:
             yield message
 
     def _part(self, fleet: Fleet, part: wire.Part) -> None:
-        task, spreader = fleet.reporting(self._worker, part.attempt_id, part.number), fleet.spreader
+        which, spreader = (self._worker, part.attempt_id, part.number), fleet.spreader
+        if isinstance(part, wire.Log):
+            fleet.reports.log(*which, part.subtask, inbound.log_lines(part))
+            return
+        task = fleet.reports.subject(*which)
         match part, task:
+            case wire.Progress(), Node():
+                fleet.reports.progress(task, part.fraction, part.note and printable(part.note, 256))
+            case wire.Clock(), Node():
+                fleet.reports.clock(task, running=part.running)
             case wire.Done(), Parcel():
                 ends = inbound.results(part), inbound.failures(part), self._children
                 spreader.parcels.finish(task, self._worker, *ends, part.elapsed)

@@ -9,7 +9,7 @@ from headrace.dag_dsl.times import from_micros, parse_zone
 from headrace.engine.core import Engine
 from headrace.engine.model import Definition, Run, Spread, Worker
 from headrace.engine.records import AttemptRecord, BackfillRecord, RunRecord
-from headrace.engine.states import PENDING, RUNNING
+from headrace.engine.states import CANCELLED, PENDING, RUNNING, SKIPPED, SUCCEEDED
 from headrace.engine.waiting import Reasons, Wait, why_backfill_waits, why_run_waits
 
 
@@ -19,17 +19,20 @@ def run_summary(run: RunRecord, of: Definition) -> wire.RunSummary:
 
 def run(run: Run, engine: Engine) -> wire.Run:
     reasons = Reasons(run, engine) if run.ended is None else None
-    unreached = PENDING if run.ended is None else run.state
+    unreached = PENDING if run.ended is None else SKIPPED if run.state == SKIPPED else CANCELLED
     nodes = {}
     for position, step in enumerate(run.plan.steps):
-        app, job, _ = step.handler
+        app, job, *_ = step.handler
         node = run.nodes.get(position)
         waiting = _waiting(reasons.of(position)) if reasons else None
-        if node is None:
-            nodes[step.name] = wire.Node(unreached, app, job, waiting=waiting)
+        if node is None or node.state == PENDING:
+            attempts, held = (node.attempt, node.marked.held) if node else (0, False)
+            nodes[step.name] = wire.Node(
+                unreached, app, job, attempts=attempts, waiting=waiting, held=held
+            )
             continue
-        nodes[step.name] = wire.Node(
-            unreached if node.state == PENDING else node.state,
+        nodes[step.name] = view = wire.Node(
+            node.state,
             app,
             job,
             node.result and values.result_text(node.result),
@@ -42,6 +45,13 @@ def run(run: Run, engine: Engine) -> wire.Run:
             waiting,
             _counts(node.spread) if node.spread else None,
         )
+        if node.marks:
+            marked = node.marked
+            view.progress, view.note, view.held = marked.progress, marked.note, marked.held
+            view.child_run = str(marked.child) if marked.child else None
+        # Until its next attempt starts, a node that was reset still holds the last one's result.
+        if node.state != SUCCEEDED and not node.spread:
+            view.result = None
     fields: tuple[Any, ...] = (
         *_run_fields(run, run.of),
         values.decode(run.input),
@@ -54,7 +64,13 @@ def run(run: Run, engine: Engine) -> wire.Run:
 def attempt(record: AttemptRecord) -> wire.Attempt:
     started, ended = _time(record.started), _time(record.ended)
     return wire.Attempt(
-        record.attempt, record.worker, started, ended, record.error, record.traceback
+        record.attempt,
+        record.worker,
+        started,
+        ended,
+        record.result and values.result_text(record.result),
+        record.error,
+        record.traceback,
     )
 
 
@@ -72,9 +88,19 @@ def backfill(record: BackfillRecord, engine: Engine) -> wire.Backfill:
 
 
 def worker(of: Worker) -> wire.Worker:
+    offer = of.offer
     return wire.Worker(
-        *(of.id, of.app, of.offer.name, sorted(of.offer.labels)),
-        *(of.link is not None, of.offer.slots, len(of.held)),
+        id=of.id,
+        app=of.app,
+        name=offer.name,
+        labels=sorted(offer.labels),
+        connected=of.link is not None,
+        slots=offer.slots,
+        busy=len(of.held),
+        cpu=of.cpu,
+        memory=of.memory,
+        jobs=sorted(offer.jobs),
+        kinds=sorted(offer.kinds),
     )
 
 
@@ -92,7 +118,7 @@ def _run_fields(run: RunRecord, of: Definition) -> tuple[Any, ...]:
     zone = parse_zone(run.tz)
     return (
         *(str(run.id), *_names(of), run.version, run.state, run.cause),
-        run.backfill and str(run.backfill),
+        *(run.backfill and str(run.backfill), run.parent and str(run.parent)),
         *(from_micros(run.scheduled, zone), from_micros(run.data_time, zone)),
         *(from_micros(run.created), _time(run.started), _time(run.ended), run.reason),
     )

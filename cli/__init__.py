@@ -1,10 +1,10 @@
 """The `headrace` command. Each subcommand imports what it needs, so that starting is quick."""
 
+import pkgutil
+from importlib import import_module
 from typing import Any
 
 import click
-
-from . import clients, processes, running, runs, schedules
 
 
 class _Group(click.Group):
@@ -25,11 +25,8 @@ def main() -> None:
     """Run workflows written as Python files."""
 
 
-for _command in (
-    *running.COMMANDS,
-    *processes.COMMANDS,
-    *clients.COMMANDS,
-    *runs.COMMANDS,
-    *schedules.COMMANDS,
-):
-    main.add_command(_command)
+for _module in pkgutil.iter_modules(__path__):
+    # These hold no command, and `display` is slow to import.
+    if _module.name not in ("__main__", "display", "options", "remote"):
+        for _command in import_module(f".{_module.name}", __name__).COMMANDS:
+            main.add_command(_command)

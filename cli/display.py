@@ -23,8 +23,10 @@ _STYLES = {
     "running": "cyan",
     "retrying": "yellow",
     "queued": "yellow",
+    "waiting": "magenta",
+    "paused": "magenta",
 }
-_URGENT = ("failed", "running", "retrying", "queued")
+_URGENT = ("failed", "running", "retrying", "waiting", "queued")
 _ROWS = 30
 _CELL_CHARS = 200
 _TRACEBACKS = 3
@@ -136,6 +138,8 @@ def _summary(run: Run, rows: int) -> RenderableType:
         state = node.state + (f" (attempt {node.attempts})" if node.attempts > 1 else "")
         if counts := node.subtasks:
             state += f" {counts.succeeded:,}/{counts.total:,}{'+' * counts.splitting}"
+        elif node.progress is not None and node.state == "running":
+            state += f" {node.progress:.0%}"
         styled = Text(state, _STYLES.get(node.state, "dim"))
         table.add_row(Text(name), Text(node.app), styled, _duration(node), Text(plain(note)))
     title = Text(f"Run {run.id} of {label(run)}: ")

@@ -81,6 +81,14 @@ async def retry(
 
 @click.command()
 @click.argument("run")
+@with_client
+async def rerun(client: "AsyncClient", run: str) -> None:
+    """Run every node of a finished run again."""
+    click.echo(f"Run {run} is {(await client.rerun(run)).state}.")
+
+
+@click.command()
+@click.argument("run")
 @click.argument("node")
 @option("--state", help="Only queued, running, succeeded, failed or cancelled ones.")
 @option(
@@ -115,4 +123,4 @@ async def throttle(client: "AsyncClient", run: str, node: str, rate: str) -> Non
     click.echo(f"The record rate of {node} is now {rate}.")
 
 
-COMMANDS = (cancel, pause, resume, retry, subtasks, throttle)
+COMMANDS = (cancel, pause, resume, retry, rerun, subtasks, throttle)

@@ -4,8 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .asynchronous import AsyncClient
-    from .blocking import Client
+    from .clients import AsyncClient, Client
 
 __all__ = ["AsyncClient", "Client"]
 
@@ -14,4 +13,4 @@ def __getattr__(name: str) -> Any:
     # Lazy, so that importing the wire types does not load aiohttp.
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(".blocking", __name__), name)
+    return getattr(import_module(".clients", __name__), name)

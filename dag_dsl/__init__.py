@@ -4,8 +4,10 @@ from .calendars import Calendar
 from .chain import Chain, group
 from .context import Context, Upstream
 from .errors import DefinitionError, Fail, HeadraceError, UpstreamError
+from .gates import approval, delay, subflow, wait_for
 from .jobs import App, Job
 from .modes import Broadcast, Cluster, MapReduce, Shard, Standalone
+from .options import Pool
 from .schedules import Cron, FixedDelay, FixedRate, Once, Schedule
 from .subtasks import Result, Subtask
 from .workflow import Workflow
@@ -26,6 +28,7 @@ __all__ = [
     "Job",
     "MapReduce",
     "Once",
+    "Pool",
     "Result",
     "Schedule",
     "Shard",
@@ -34,5 +37,9 @@ __all__ = [
     "Upstream",
     "UpstreamError",
     "Workflow",
+    "approval",
+    "delay",
     "group",
+    "subflow",
+    "wait_for",
 ]

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias, overload
 
 from . import values
-from .errors import UpstreamError, nearest
+from .errors import DefinitionError, UpstreamError, nearest
 from .subtasks import ShardInfo
 from .times import from_micros, parse_zone
 
@@ -100,6 +100,9 @@ class Context:
     shard: ShardInfo | None = None
     #: In a subtask, its number within the node, from 0.
     subtask: int | None = None
+    #: What the job has given to `set_input` and to `branch`, for its worker to report.
+    passed: dict[str, Any] | None = None
+    chosen: list[str] | None = None
 
     def __init__(
         self, run: RunInfo, node: str, attempt: int, params: str, parents: Sequence[Parent]
@@ -119,6 +122,22 @@ class Context:
     def upstream(self) -> Upstreams:
         return Upstreams(self._parents)
 
+    def set_input(self, **changes: Any) -> None:
+        """Set values of `ctx.input` for the nodes after this one, if this attempt succeeds."""
+        self._refuse_in_subtask("set_input")
+        self.passed = values.decode(values.encode_input((self.passed or {}) | changes))
+
+    def branch(self, *children: Any) -> None:
+        """Pick the children that go on, by name or as jobs. The others are skipped."""
+        self._refuse_in_subtask("branch")
+        self.chosen = [
+            values.check_name("child's", getattr(each, "name", each)) for each in children
+        ]
+
+    def _refuse_in_subtask(self, method: str) -> None:
+        if self.subtask is not None:
+            raise DefinitionError(f"ctx.{method} can't be called in a subtask. Call it in reduce.")
+
     @property
     def run_id(self) -> str:
         return str(self._run.id)
@@ -130,7 +149,7 @@ class Context:
 
     @property
     def trigger(self) -> str:
-        """What started the run: api, schedule, catch_up, backfill, event or after."""
+        """What started the run: api, schedule, catch_up, backfill, event, after or parent."""
         return self._run.trigger
 
     @cached_property

@@ -3,6 +3,7 @@
 from collections import Counter
 from typing import TYPE_CHECKING
 
+from . import input_model
 from .errors import DefinitionError, nearest
 from .spec import Spec
 
@@ -33,6 +34,10 @@ def check_size(name: str, nodes: int, edges: int) -> None:
 
 def check(spec: Spec) -> None:
     """Refuse a spec that is neither a DAG of two or more jobs nor exactly one lone job."""
+    if schema := spec.policy.input_schema:
+        input_model.check_schema(schema)
+        if spec.policy.schedule or spec.policy.after:  # Their runs have only the defaults.
+            input_model.check_input(schema, spec.policy.input)
     if spec.app:
         _check_lone_job(spec)
         return

@@ -14,8 +14,18 @@ from .errors import DefinitionError
 from .hooks import F, Hooks, hook_takes_context, takes_context
 from .mode_spec import HOOKS, ModeSpec, Placement
 from .modes import Mode
-from .options import JobOptions, NodeOptions, RunOptions, calendars_of, to_policy
-from .spec import JobSpec, NodeSpec, Options, Spec, check_option_names
+from .options import (
+    JobOptions,
+    NodeOptions,
+    RunOptions,
+    calendars_of,
+    labels_of,
+    take_pool,
+    to_policy,
+)
+from .runner_spec import RunnerSpec, XxlSpec
+from .runners import HttpOptions, ScriptOptions, http_job, script_job
+from .spec import JobSpec, LimitSpec, NodeSpec, Options, Spec, check_option_names
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -23,6 +33,9 @@ R = TypeVar("R")
 
 class Job(Chain, Hooks, Generic[P, R]):
     """A unit of work in an app. Calling it calls the plain function."""
+
+    #: Set if this stands for a workflow that is a node of another.
+    workflow: Any = None
 
     def __init__(
         self,
@@ -33,6 +46,7 @@ class Job(Chain, Hooks, Generic[P, R]):
         base: "Job[P, R] | None" = None,
         lone_options: tuple[str, ...] = (),
         calendars: tuple[Calendar, ...] = (),
+        limits: tuple[LimitSpec, ...] = (),
     ) -> None:
         if function and not base:
             functools.update_wrapper(self, function, updated=())
@@ -45,7 +59,7 @@ class Job(Chain, Hooks, Generic[P, R]):
         self.base: Job[P, R] = base or self
         #: The options given that only make sense outside a workflow.
         self.lone_options = lone_options
-        self.calendars = calendars
+        self.calendars, self.limits = calendars, limits
         #: The functions of a distributed job: its subtask handlers by name, and its other hooks.
         self.handlers: dict[str, Callable[..., Any]] = {}
         self.hooks: dict[str, Callable[..., Any]] = {}
@@ -66,8 +80,11 @@ class Job(Chain, Hooks, Generic[P, R]):
     def named(self, name: str, **options: Unpack[NodeOptions]) -> "Job[P, R]":
         """The same job as another node, with any options changed for that node alone."""
         overrides = self.node.overrides | {key: values.plain(new) for key, new in options.items()}
-        node = NodeSpec(values.plain(name), self.node.app, self.node.job, (), overrides)
-        return Job(node, self.spec, self.function, base=self.base)
+        limits = self.limits + take_pool(overrides)
+        node = NodeSpec(
+            values.plain(name), self.node.app, self.node.job, (), overrides, self.node.gate
+        )
+        return Job(node, self.spec, self.function, base=self.base, limits=limits)
 
     def _add_hook(self, hook: str, function: F) -> F:
         job = self.base
@@ -89,10 +106,11 @@ class Job(Chain, Hooks, Generic[P, R]):
 
 
 class App:
-    """A group of jobs that the same workers run."""
+    """A group of jobs that the same workers run, at most `limit` of them at once."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, *, limit: int | None = None) -> None:
         self.name = values.check_name("app", name)
+        self.limits = () if limit is None else (LimitSpec("app", self.name, limit),)
         self.jobs: list[Job[..., Any]] = []
         self._remote: dict[str, Job[..., Any]] = {}
 
@@ -111,26 +129,34 @@ class App:
         if target is None:
             return functools.partial(self.job, **options)
         target, options = values.plain(target), {key: values.plain(options[key]) for key in options}
-        mode, placement = _mode_of(options)
         if isinstance(target, str):
-            path, function, name = target or ":", None, target.rpartition(":")[2] or "job"
-        else:
-            takes_context(target, may_yield=bool(mode and mode.opening == "split"))
-            path, function, name = "", target, getattr(target, "__name__", "<unnamed>")
-            if name.startswith("<") and "name" not in options:
-                raise DefinitionError("This function has no name; pass name=... to app.job.")
-            if inspect.isfunction(target) and target.__doc__:
-                summary = inspect.cleandoc(target.__doc__)[: values.MAX_DESCRIPTION_CHARS]
-                options.setdefault("description", summary)
-        name = options.get("name", name)
-        own = Options(**{key: options[key] for key in Options.__struct_fields__ if key in options})
-        job_spec = JobSpec(self.name, name, path, own, mode, placement)
-        node = NodeSpec(name, self.name, name)
-        spec = Spec(name, (node,), self.name, jobs=(job_spec,), policy=to_policy(options))
-        lone = tuple(key for key in options if key in RunOptions.__annotations__)
-        job = Job(node, spec, function, lone_options=lone, calendars=calendars_of(options))
-        self.jobs.append(job)
-        return job
+            return self._add(target.rpartition(":")[2] or "job", options, path=target or ":")
+        mode = _mode_of(options)[0]
+        takes_context(target, may_yield=bool(mode and mode.opening == "split"))
+        name = getattr(target, "__name__", "<unnamed>")
+        if name.startswith("<") and "name" not in options:
+            raise DefinitionError("This function has no name; pass name=... to app.job.")
+        if inspect.isfunction(target) and target.__doc__:
+            summary = inspect.cleandoc(target.__doc__)[: values.MAX_DESCRIPTION_CHARS]
+            options.setdefault("description", summary)
+        return self._add(name, options, function=target)
+
+    def script(
+        self, name: str, source: str, language: str = "shell", **options: Unpack[ScriptOptions]
+    ) -> Job[..., Any]:
+        """A job that runs a script. The last line of its output is its result."""
+        runner, rest = script_job(source, language, options)
+        return self._add(name, rest, runner=runner)
+
+    def http(self, name: str, url: str, **options: Unpack[HttpOptions]) -> Job[..., Any]:
+        """A job that makes an HTTP request from one of the app's workers."""
+        runner, rest = http_job(url, options)
+        return self._add(name, rest, runner=runner)
+
+    def xxl(self, handler: str, **options: Unpack[JobOptions]) -> Job[..., Any]:
+        """A job that the app's XXL-JOB executors run."""
+        check_option_names(dict(options), tuple(JobOptions.__annotations__))
+        return self._add(handler, dict(options), runner=XxlSpec(values.plain(handler)))
 
     def remote(self, name: str) -> Job[..., Any]:
         """A job of this app whose code and options live in another code base."""
@@ -138,6 +164,29 @@ class App:
         if name not in self._remote:
             self._remote[name] = Job(NodeSpec(name, self.name, name))
         return self._remote[name]
+
+    def _add(
+        self,
+        name: str,
+        options: dict[str, Any],
+        *,
+        function: Callable[..., Any] | None = None,
+        path: str = "",
+        runner: RunnerSpec | None = None,
+    ) -> Job[..., Any]:
+        name, limits = values.plain(options.get("name", name)), self.limits + take_pool(options)
+        own = Options(**{key: options[key] for key in Options.__struct_fields__ if key in options})
+        jobs = (JobSpec(self.name, name, path, own, *_mode_of(options), runner),)
+        node = NodeSpec(name, self.name, name)
+        spec = Spec(
+            name, (node,), self.name, jobs=jobs, policy=to_policy(options), **labels_of(options)
+        )
+        lone = tuple(key for key in options if key in RunOptions.__annotations__)
+        job = Job(
+            node, spec, function, lone_options=lone, calendars=calendars_of(options), limits=limits
+        )
+        self.jobs.append(job)
+        return job
 
 
 def _mode_of(options: dict[str, Any]) -> tuple[ModeSpec | None, Placement | None]:

@@ -12,13 +12,18 @@ from msgspec.structs import force_setattr
 from . import values
 from .errors import DefinitionError, nearest
 from .frozen import Frozen
-from .mode_spec import ModeSpec, Placement
+from .mode_spec import ModeSpec, Placement, parse_words
+from .runner_spec import RunnerSpec
 from .schedule_spec import CalendarSpec, ScheduleSpec, choose
 from .times import zone_name
 
 Period: TypeAlias = Literal["hour", "day", "week", "month"]
 
+Isolation: TypeAlias = Literal["thread", "process"]
+When: TypeAlias = Literal["all_succeeded", "all_done", "any_succeeded", "any_failed", "none_failed"]
+
 MAX_AWAITED = 1000
+MAX_PRIORITY = 1000
 
 _PATH = re.compile(r"[^\W\d]\w*(\.\w+)*:[^\W\d]\w*(\.\w+)*")
 
@@ -48,14 +53,33 @@ class Options(Frozen, frozen=True):
     retry_backoff: float = 1.0
     retry_max_interval: float | None = None
     timeout: float | None = None
+    #: None leaves it to the worker, which gives a plain function with a timeout a process.
+    isolation: Isolation | None = None
+    when: When = "all_succeeded"
+    pool: str | None = None
+    #: None is the workflow's.
+    priority: int | None = None
+    #: For a sensor: the time between its checks, and how long it may go on checking.
+    poll_interval: float | None = None
+    deadline: float | None = None
 
     def __post_init__(self) -> None:
+        if self.isolation is not None:
+            force_setattr(
+                self, "isolation", choose("isolation", self.isolation, get_args(Isolation))
+            )
+        if self.when != "all_succeeded":
+            force_setattr(self, "when", choose("when", self.when, get_args(When)))
+        if self.pool is not None:
+            values.check_name("pool", self.pool)
+        if self.priority is not None:
+            values.check_count("priority", self.priority, -MAX_PRIORITY, MAX_PRIORITY)
         values.check_text("description", self.description, values.MAX_DESCRIPTION_CHARS)
         values.check_text("params", self.params, values.MAX_PARAMS_BYTES, in_bytes=True)
         values.check_count("retries", self.retries, 0)
         interval = values.to_seconds("retry_interval", self.retry_interval, zero=True)
         force_setattr(self, "retry_interval", interval)
-        for option in ("retry_max_interval", "timeout"):
+        for option in ("retry_max_interval", "timeout", "poll_interval", "deadline"):
             if (duration := getattr(self, option)) is not None:
                 force_setattr(self, option, values.to_seconds(option, duration))
         if type(self.retry_backoff) not in (int, float) or not 1 <= self.retry_backoff <= 1000:
@@ -75,6 +99,7 @@ class JobSpec(Frozen, frozen=True):
     options: Options = Options()
     mode: ModeSpec | None = None
     placement: Placement | None = None
+    runner: RunnerSpec | None = None
 
     def __post_init__(self) -> None:
         values.check_name("app", self.app)
@@ -84,6 +109,18 @@ class JobSpec(Frozen, frozen=True):
                 f"{self.path[:200]!r} is not a function's path. Write 'package.module:function', "
                 "or name a decorated job with @app.job(name=...)."
             )
+        if self.runner and (
+            self.path or (self.mode and self.mode.kind not in ("shard", "broadcast"))
+        ):
+            raise DefinitionError(
+                f"A {self.kind} job has no path, and runs standalone, sharded or as a broadcast."
+            )
+        if self.options.deadline and not self.options.poll_interval:
+            raise DefinitionError(
+                "deadline= is for a sensor, which has poll_interval=. Try timeout=."
+            )
+        if self.options.poll_interval and self.mode:
+            raise DefinitionError("A sensor runs on one worker, so it takes no mode=.")
         if self.path and self.mode and self.mode.opening == "split":
             raise DefinitionError(
                 "A job that splits needs handlers beside it, so it can't be named by a path. "
@@ -93,6 +130,17 @@ class JobSpec(Frozen, frozen=True):
     @property
     def key(self) -> Key:
         return Key(self.app, self.name)
+
+    @property
+    def kind(self) -> str:
+        """Its type: "function", "path", "script", "http" or "xxl"."""
+        return (
+            str(self.runner.__struct_config__.tag)
+            if self.runner
+            else "path"
+            if self.path
+            else "function"
+        )
 
     def check_complete(self) -> None:
         """Refuse a distributed job that lacks a function it can't do without."""
@@ -107,6 +155,25 @@ class JobSpec(Frozen, frozen=True):
             )
 
 
+class GateSpec(Frozen, frozen=True):
+    """What a node without a job waits for."""
+
+    kind: Literal["delay", "event", "approval", "workflow"]
+    #: The delay, or else the deadline.
+    seconds: float | None = None
+    #: The name of the event or the workflow.
+    target: str | None = None
+    match: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.seconds is not None or self.kind == "delay":
+            values.to_seconds("A delay or deadline", self.seconds)
+        if self.kind in ("event", "workflow"):
+            values.check_name(self.kind, self.target)
+        if self.match is not None:
+            values.check_name("input key's", self.match)
+
+
 class NodeSpec(Frozen, frozen=True):
     """A job's place in a workflow, with the options that it has only there."""
 
@@ -115,10 +182,17 @@ class NodeSpec(Frozen, frozen=True):
     job: str
     parents: tuple[str, ...] = ()
     overrides: dict[str, Any] = field(default_factory=dict)
+    #: A gate has no job: its `app` is empty and its `job` is its kind.
+    gate: GateSpec | None = None
 
     def __post_init__(self) -> None:
         values.check_name("node", self.name)
-        values.check_name("app", self.app)
+        if self.gate is None:
+            values.check_name("app", self.app)
+        elif self.key != ("", self.gate.kind) or self.overrides.keys() - {"description", "when"}:
+            raise DefinitionError(
+                f"Node {self.name!r} has no job, so it takes only description= and when=."
+            )
         values.check_name("job", self.job)
         if self.overrides:
             check_option_names(self.overrides, Options.__struct_fields__)
@@ -145,13 +219,31 @@ class Policy(Frozen, frozen=True):
     on_event: tuple[str, ...] = ()
     #: The zone of a definition that has no schedule to give it one.
     tz: str | None = None
+    #: JSON Schema, as text, that a run's input must fit.
+    input_schema: str | None = None
+    #: For a workflow: how long a run may take, and whether one failure stops all its nodes.
+    timeout: float | None = None
+    fail_fast: bool = False
+    #: For a workflow: the priority of nodes that have none of their own.
+    priority: int = 0
+    #: For a job: keep counters in place of a history.
+    one_way: bool = False
+    #: Finished runs are deleted beyond this many, or else beyond this age. None keeps them all.
+    keep_runs: int | None = 300
+    keep_seconds: float | None = None
 
     def __post_init__(self) -> None:
+        for option in ("timeout", "keep_seconds"):
+            if (duration := getattr(self, option)) is not None:
+                force_setattr(self, option, values.to_seconds(option, duration))
+        if self.keep_runs is not None:
+            values.check_count("keep_runs", self.keep_runs, 0, 10**9)
+        values.check_count("priority", self.priority, -MAX_PRIORITY, MAX_PRIORITY)
         if self.concurrency is not None:
             values.check_count("concurrency (None for no bound)", self.concurrency, 1)
         if self.input != "{}":
             force_setattr(self, "input", values.encode_input(values.decode(self.input)))
-        for option in ("enabled", "depends_on_past"):
+        for option in ("enabled", "depends_on_past", "fail_fast", "one_way"):
             values.check_flag(option, getattr(self, option))
         if self.tz is not None:
             force_setattr(self, "tz", zone_name(self.tz))
@@ -190,16 +282,57 @@ class Spec(Frozen, frozen=True):
     description: str = ""
     jobs: tuple[JobSpec, ...] = ()
     policy: Policy = Policy()
+    group: str | None = None
+    tags: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
+        if self.group is not None:
+            values.check_name("group", self.group)
+        if self.tags != ():
+            force_setattr(self, "tags", parse_words("tag", self.tags))
+        if self.policy.one_way:
+            self._check_one_way()
         values.check_name("job" if self.app else "workflow", self.name)
         values.check_text("description", self.description, values.MAX_DESCRIPTION_CHARS)
         if self.key in self.policy.after:
             raise DefinitionError(f"The {self.key} can't come after itself; try depends_on_past.")
 
+    def _check_one_way(self) -> None:
+        for job in self.jobs if self.app else ():
+            options = job.options
+            if not (
+                options.retries
+                or options.timeout
+                or options.poll_interval
+                or job.mode
+                or self.policy.depends_on_past
+            ):
+                return
+        raise DefinitionError(
+            "one_way=True is for a lone job that leaves no history, so it can't be a workflow or "
+            "have retries, timeout, mode, poll_interval or depends_on_past."
+        )
+
+    @property
+    def used_jobs(self) -> list[Key]:
+        """The jobs that its nodes run, each once, in order."""
+        return sorted({node.key for node in self.nodes if node.gate is None})
+
     @property
     def key(self) -> Key:
         return Key(self.app, self.name)
+
+
+class LimitSpec(Frozen, frozen=True):
+    """How many nodes may run at once in a pool, or in an app."""
+
+    kind: Literal["pool", "app"]
+    name: str
+    size: int
+
+    def __post_init__(self) -> None:
+        values.check_name(self.kind, self.name)
+        values.check_count(f"The size of {self.kind} {self.name!r}", self.size, 0)
 
 
 class Source(Frozen, frozen=True):
@@ -209,6 +342,7 @@ class Source(Frozen, frozen=True):
     specs: tuple[Spec, ...] = ()
     calendars: tuple[CalendarSpec, ...] = ()
     error: str | None = None
+    limits: tuple[LimitSpec, ...] = ()
 
 
 def check_option_names(given: dict[str, Any], known: tuple[str, ...]) -> None:

@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING, Any, Unpack
 from msgspec.structs import replace
 
 from . import graph, origin, values
-from .chain import Operand, links
+from .chain import Chain, Operand, links
 from .errors import DefinitionError
+from .gates import GateOptions, subflow
 from .jobs import Job
-from .options import WorkflowOptions, calendars_of, to_policy
+from .options import WorkflowOptions, calendars_of, labels_of, to_policy
 from .spec import Spec, check_option_names
 from .unused import refuse_if_discarded
 
@@ -16,8 +17,11 @@ if TYPE_CHECKING:
     import networkx as nx
 
 
-class Workflow:
-    """A DAG of jobs that runs as a whole: `Workflow("etl", a >> [b, c] >> d, b >> e)`."""
+class Workflow(Chain):
+    """A DAG of jobs that runs as a whole: `Workflow("etl", a >> [b, c] >> d, b >> e)`.
+
+    It can be a node of another workflow, and its result is then that of its one last node.
+    """
 
     def __init__(self, name: str, *chains: Operand, **options: Unpack[WorkflowOptions]) -> None:
         refuse_if_discarded("Workflow")
@@ -39,9 +43,20 @@ class Workflow:
             for node in sorted(parents)
         )
         description = values.plain(options.get("description", ""))
-        self.spec = Spec(self.name, nodes, description=description, policy=to_policy(options))
+        policy = to_policy(options, "timeout", "fail_fast", "priority")
+        self.spec = Spec(
+            self.name, nodes, description=description, policy=policy, **labels_of(options)
+        )
         self.calendars = calendars_of(options)
+        self.limits = tuple({limit: None for job in self._nodes.values() for limit in job.limits})
         graph.check(self.spec)
+        self._as_node = subflow(self.name)
+        self._as_node.workflow = self
+        super().__init__((self._as_node,), (self._as_node,))
+
+    def named(self, name: str, **options: Unpack[GateOptions]) -> Job[..., Any]:
+        """This workflow as a node with another name."""
+        return self._as_node.named(name, **options)
 
     def __repr__(self) -> str:
         return f"<Workflow {self.name!r} of {len(self._nodes)} nodes>"
@@ -49,7 +64,12 @@ class Workflow:
     @property
     def jobs(self) -> list[Job[..., Any]]:
         """The jobs that the nodes run, each once."""
-        return list(dict.fromkeys(job.base for job in self._nodes.values()))
+        return list(dict.fromkeys(job.base for job in self._nodes.values() if not job.node.gate))
+
+    @property
+    def subflows(self) -> "list[Workflow]":
+        """The workflows that are its nodes."""
+        return [job.base.workflow for job in self._nodes.values() if job.base.workflow]
 
     @property
     def graph(self) -> "nx.DiGraph[str]":

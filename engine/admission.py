@@ -7,13 +7,14 @@ the driver refills it from disk on request.
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from headrace.dag_dsl import values
+from headrace.dag_dsl import input_model, values
 from headrace.dag_dsl.errors import ConflictError, OverloadedError
 
 from . import gaps
 from .catalog import Catalog
 from .journal import Journal
-from .model import Definition, Run
+from .model import Definition, FleetingRun, Run
+from .one_way import MAX_UNFINISHED
 from .progress import Progress
 from .routing import Router
 from .states import CANCELLED, QUEUED, SKIPPED
@@ -48,7 +49,7 @@ class Admission:
     ) -> Run:
         """A run of the current version, to be passed to `submit` or `skip` at once."""
         plan, journal = definition.plan, self._journal
-        run = Run(
+        run = (FleetingRun if plan.one_way else Run)(
             *(journal.new_id(), definition.id, plan.version, QUEUED, cause),
             input or plan.spec.policy.input,
             *(scheduled, data_time, self._catalog.zone_name(definition), journal.now),
@@ -62,7 +63,10 @@ class Admission:
 
     def overload(self, definition: Definition) -> str | None:
         """Why the definition can take no more runs, if it can't."""
-        if definition.lane.waiting >= MAX_QUEUED:
+        lane = definition.lane
+        if definition.plan.one_way and lane.waiting + len(lane.active) >= MAX_UNFINISHED:
+            return f"The {definition.key} already has {MAX_UNFINISHED:,} unfinished runs."
+        if lane.waiting >= MAX_QUEUED:
             return f"The {definition.key} already has {MAX_QUEUED:,} queued runs."
         if len(self.runs) >= MAX_IN_MEMORY:
             return f"This namespace already has {MAX_IN_MEMORY:,} active runs."
@@ -78,7 +82,7 @@ class Admission:
         lane = run.of.lane
         gap = gaps.earliest(run.of)
         # What can mend a gap must not wait behind the runs that the gap holds.
-        run.urgent = run.urgent or (gap is not None and run.data_time <= gap)
+        run.urgent = run.urgent or run.plan.one_way or (gap is not None and run.data_time <= gap)
         if not lane.waiting and gap is None and has_room(run.of):
             self._start(run)
             return
@@ -176,9 +180,18 @@ def has_room(definition: Definition) -> bool:
     return limit is None or len(definition.lane.active) < limit
 
 
-def over_defaults(definition: Definition, given: str) -> str:
-    """A trigger's input over the definition's defaults."""
-    defaults = definition.policy.input
+def over_defaults(definition: Definition, given: str, *, lenient: bool = False) -> str:
+    """A trigger's input over the definition's defaults, checked against its model if it has one.
+
+    `lenient` drops the keys that the model lacks, for input that was meant for others too.
+    """
+    defaults, schema = definition.policy.input, definition.policy.input_schema
+    if schema and lenient:
+        given = input_model.only_known(schema, given)
     if "{}" in (defaults, given):
-        return given if defaults == "{}" else defaults
-    return values.encode_input(values.decode(defaults) | values.decode(given))
+        merged = given if defaults == "{}" else defaults
+    else:
+        merged = values.encode_input(values.decode(defaults) | values.decode(given))
+    if schema:
+        input_model.check_input(schema, merged)
+    return merged

@@ -4,13 +4,14 @@ A node's `attempt_id` is set for as long as a worker may be running it. A report
 frees a slot and changes nothing else.
 """
 
-import math
-import random
 from collections.abc import Callable
 
-from headrace.dag_dsl.spec import Options
+from headrace.dag_dsl.errors import DefinitionError
+from headrace.dag_dsl.values import MAX_SECONDS
 
-from .journal import SECOND, Journal, micros
+from . import rules
+from .backoff import retry_delay
+from .journal import Journal, micros
 from .model import Node, Outcome, Spread, Start, Worker
 from .records import AttemptRecord
 from .routing import SUSPECT_LOSSES, Router
@@ -24,11 +25,10 @@ from .states import (
     RETRYING,
     RUNNING,
     SUCCEEDED,
+    UNDER_WAY,
+    WAITING,
     move,
 )
-
-DEFAULT_MAX_INTERVAL = 3600.0
-_JITTER = 0.25
 
 
 class Attempts:
@@ -38,6 +38,9 @@ class Attempts:
         self._journal, self._router, self._lease = journal, router, lease
         self._on_settled = on_settled
         self.workers: dict[str, Worker] = {}
+        #: Gates that have been reached, for `Gates` to open; it also hears of their ends.
+        self.gates_due: dict[Node, None] = {}
+        self.on_gate_closed: Callable[[Node], None] = lambda _: None
         self.spreader = Spreader(journal, router, self.workers, self._subtasks_ended)
 
     def queue(self, node: Node) -> None:
@@ -46,8 +49,47 @@ class Attempts:
         self.route(node)
 
     def route(self, node: Node) -> None:
-        if node.run.state != PAUSED:
+        if self.withheld(node):
+            return
+        if node.step.gate:
+            self.gates_due[node] = None
+        elif node.route is None:
             self._router.enqueue(node)
+
+    def withheld(self, node: Node) -> bool:
+        return node.run.state == PAUSED or node.marked.held
+
+    def resume(self, node: Node) -> None:
+        """After a restart, set a restored node going again."""
+        if node.state == QUEUED:
+            self.route(node)
+        elif node.state == RUNNING:
+            self._router.limits.take(node)
+            self.watch(node)
+        elif node.state in (RETRYING, WAITING) and not node.step.gate:
+            self.await_retry(node)
+        if node.spread and node.state in UNDER_WAY:
+            node.spread.closing = node.spread.opened and bool(node.attempt_id)
+            self.spreader.activate(node.spread)
+
+    def next_attempt(self, node: Node) -> None:
+        """Count a new attempt, unless the last one never began or is a sensor between checks."""
+        if node.ended is not None:
+            self.archive(node)
+        elif node.attempt:
+            return
+        node.attempt += 1
+
+    def archive(self, node: Node) -> None:
+        """Put the last attempt on record, and clear the node for what replaces it."""
+        if node.started is not None:
+            fields = (getattr(node, column) for column in AttemptRecord.table.columns)
+            self._journal.save(AttemptRecord(*fields))
+        node.started = node.ended = node.retry_at = None
+        node.worker = node.result = node.error = node.traceback = None
+        node.timed_out = False
+        if node.marks:
+            self._journal.mark(node, since=None, progress=None, note=None, child=None)
 
     def dispatch(self) -> bool:
         """Hand out what can start. Says whether anything did, since that can lead to more."""
@@ -84,7 +126,9 @@ class Attempts:
             return
         assert node.started is not None
         spent = max(0, self._journal.now - node.started)
-        if node.spread is None:
+        if node.marked.unbegun:
+            self._journal.delays.cancel(node.timer)
+        elif node.spread is None:
             self._arm(node, micros(timeout) - spent, self._deadline_passed)
         elif node.run.state == PAUSED:
             self._journal.delays.cancel(node.timer)
@@ -95,6 +139,9 @@ class Attempts:
         """The worker is done with an attempt, whether or not that still matters."""
         node = worker.held.pop(outcome.attempt_id, None)
         if node is None or not self._let_go(node, outcome.attempt_id):
+            return
+        if outcome.handed_back:
+            self._hand_back(node)
             return
         node.losses = 0
         if node.spread:
@@ -107,20 +154,24 @@ class Attempts:
         if timeout and outcome.elapsed > micros(timeout):
             self._fail_late(node)
         elif outcome.error is not None:
-            self._fail(node, outcome.error, outcome.traceback, final=outcome.final)
-        else:
-            node.result = outcome.result
-            self._settle(node, SUCCEEDED)
+            self.fail(node, outcome.error, outcome.traceback, final=outcome.final)
+        elif node.step.options.poll_interval and outcome.result in ("false", "null"):
+            self._check_again(node)
+        elif self._keep(node, outcome):
+            self.settle(node, SUCCEEDED)
 
     def lost(self, node: Node, attempt_id: int, error: str) -> None:
         if self._let_go(node, attempt_id):
             node.losses += 1
-            self._fail(node, error)
+            self.fail(node, error)
 
     def cancel(self, node: Node) -> None:
-        if node.state == RUNNING:
-            self._stop(node)
+        self._stop(node)
         self._close(node, CANCELLED)
+
+    def kill(self, node: Node, error: str) -> None:
+        self._stop(node)
+        self.fail(node, error, final=True)
 
     def await_retry(self, node: Node) -> None:
         """Arm a retry, unless the attempt before it has yet to return."""
@@ -134,10 +185,11 @@ class Attempts:
 
     def _begin(self, node: Node, worker: Worker) -> bool:
         """Start the next attempt. Says whether the worker has something to run for it."""
-        if node.attempt:
-            self._archive(node)
+        self.next_attempt(node)
         move(node, RUNNING, NODE_MOVES)
-        node.attempt += 1
+        self._router.limits.take(node)
+        if node.marked.unbegun:
+            self._journal.mark(node, unbegun=False)
         if node.step.mode is None:
             return True
         node.started, node.worker = self._journal.now, worker.id
@@ -158,14 +210,57 @@ class Attempts:
 
     def _step_returned(self, node: Node, spread: Spread, outcome: Outcome) -> None:
         if outcome.error is not None:
-            self._fail(node, outcome.error, outcome.traceback, final=outcome.final)
+            self.fail(node, outcome.error, outcome.traceback, final=outcome.final)
         elif spread.opened:
-            node.result = outcome.result
-            self._conclude(node, spread)
+            if self._keep(node, outcome):
+                self._conclude(node, spread)
         else:
             spread.opened = True
             self._journal.save(spread)
             self.spreader.stir(spread)
+
+    def _keep(self, node: Node, outcome: Outcome) -> bool:
+        """Take a result, with the input and the branch that came with it. False if they are bad."""
+        try:
+            if outcome.passed is not None:
+                self._journal.mark(node, passed=rules.with_own(node, outcome.passed))
+            if outcome.branch is not None:
+                self._journal.mark(node, vetoed=rules.vetoed(node, outcome.branch))
+        except DefinitionError as error:
+            self.fail(node, str(error), final=True)
+            return False
+        node.result = outcome.result
+        return True
+
+    def _hand_back(self, node: Node) -> None:
+        if node.spread:
+            self.route(node)
+            return
+        self._vacate(node)
+        self.queue(node)
+
+    def _check_again(self, node: Node) -> None:
+        options, now = node.step.options, self._journal.now
+        since = node.marked.since or node.started or now
+        last_chance = since + micros(options.deadline or MAX_SECONDS)
+        if now >= last_chance:
+            node.timed_out = True
+            self.fail(
+                node, f"Timed out: it was not ready by its deadline of {options.deadline:g} s."
+            )
+            return
+        move(node, WAITING, NODE_MOVES)
+        self._vacate(node)
+        node.ended, node.retry_at = None, min(last_chance, now + micros(options.poll_interval or 0))
+        self._journal.mark(node, since=since)
+        self.await_retry(node)
+
+    def _vacate(self, node: Node) -> None:
+        if node.timer:
+            self._journal.delays.cancel(node.timer)
+        if node.route:
+            self._router.withdraw(node)
+        self._router.limits.release(node)
 
     def _subtasks_ended(self, node: Node) -> None:
         spread = node.spread
@@ -180,13 +275,12 @@ class Attempts:
     def _conclude(self, node: Node, spread: Spread) -> None:
         if spread.failed:
             first = min(parcel.start for parcel in spread.dead)
-            self._fail(
+            self.fail(
                 node,
                 f"{spread.failed:,} of {spread.total:,} subtasks failed, from number {first} on.",
             )
         else:
-            node.ended = self._journal.now
-            self._settle(node, SUCCEEDED)
+            self.settle(node, SUCCEEDED)
 
     def _deadline_passed(self, node: Node) -> None:
         if self.workers[str(node.worker)].link:
@@ -201,18 +295,17 @@ class Attempts:
     def _fail_late(self, node: Node) -> None:
         node.timed_out = True
         timeout = node.step.options.timeout
-        self._fail(node, f"Timed out: the attempt ran past its timeout of {timeout:g} s.")
+        self.fail(node, f"Timed out: the attempt ran past its timeout of {timeout:g} s.")
 
-    def _fail(
+    def fail(
         self, node: Node, error: str, traceback: str | None = None, *, final: bool = False
     ) -> None:
         node.error, node.traceback, node.ended = error, traceback, node.ended or self._journal.now
         if final or not _has_retries(node):
-            self._settle(node, FAILED)
+            self.settle(node, FAILED)
             return
         move(node, RETRYING, NODE_MOVES)
-        self._journal.delays.cancel(node.timer)
-        self._router.withdraw(node)
+        self._vacate(node)
         if (spread := node.spread) and spread.opened:
             # Each parcel comes back as it stops, so no subtask runs beside its own retry.
             self.spreader.recall(spread, stop=True)
@@ -224,31 +317,26 @@ class Attempts:
         self._journal.save(node)
         self.await_retry(node)
 
-    def _settle(self, node: Node, state: str) -> None:
+    def settle(self, node: Node, state: str) -> None:
+        node.ended = node.ended or self._journal.now
         self._close(node, state)
         self._on_settled(node)
 
     def _close(self, node: Node, state: str) -> None:
         move(node, state, NODE_MOVES)
         node.attempt_id = 0
-        if node.timer:
-            self._journal.delays.cancel(node.timer)
-        if node.route:
-            self._router.withdraw(node)
+        self._vacate(node)
         if node.spread:
             self.spreader.close(node.spread)
+        elif node.step.gate:
+            self.on_gate_closed(node)
         self._journal.save(node)
 
     def _stop(self, node: Node) -> None:
-        node.ended = self._journal.now
+        if node.attempt and node.ended is None:
+            node.ended = self._journal.now
         if node.attempt_id and (link := self.workers[str(node.worker)].link):
             self._journal.mail[link].stops.append(node.attempt_id)
-
-    def _archive(self, node: Node) -> None:
-        fields = (getattr(node, column) for column in AttemptRecord.table.columns)
-        self._journal.save(AttemptRecord(*fields))
-        node.ended = node.retry_at = node.result = node.error = node.traceback = None
-        node.timed_out = False
 
     def _arm(self, node: Node, delay: int, action: Callable[[Node], None]) -> None:
         self._journal.delays.cancel(node.timer)
@@ -257,14 +345,3 @@ class Attempts:
 
 def _has_retries(node: Node) -> bool:
     return node.attempt - node.forgiven <= node.step.options.retries
-
-
-def retry_delay(options: Options, attempt: int, chance: random.Random) -> int:
-    """The wait after a failed attempt, in microseconds."""
-    delay = options.retry_interval
-    cap = options.retry_max_interval or max(DEFAULT_MAX_INTERVAL, delay)
-    if options.retry_backoff > 1:
-        # The exponent is bounded, since attempt 10,000 would overflow a float.
-        growth = math.exp(min(100, (attempt - 1) * math.log(options.retry_backoff)))
-        delay *= growth * chance.uniform(1, 1 + _JITTER)
-    return round(min(delay, cap) * SECOND)

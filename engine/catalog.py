@@ -11,7 +11,7 @@ from headrace.dag_dsl.spec import Key
 
 from .model import Definition
 from .plan import Plans
-from .records import FileRecord, Snapshot
+from .records import CalendarRecord, FileRecord, Snapshot
 
 #: Suggesting a name compares it with every candidate, so large catalogs go without.
 _MAX_CANDIDATES = 2000
@@ -22,12 +22,12 @@ class Catalog:
         self.plans = plans
         self.by_key: dict[Key, Definition] = {}
         self.by_id: dict[int, Definition] = {}
-        self.files = {row[0]: FileRecord(*row) for row in snapshot.files}
+        self.files = {file.path: file for file in snapshot.all_of(FileRecord)}
         self.calendars: dict[str, CalendarSpec] = {}
         self._schedules: dict[ScheduleSpec, Schedule] = {}
-        for name, text in snapshot.calendars:
+        for stored in snapshot.all_of(CalendarRecord):
             with suppress(ValueError):  # A damaged one stops only the schedules that name it.
-                self.calendars[name] = msgspec.json.decode(text, type=CalendarSpec)
+                self.calendars[stored.name] = msgspec.json.decode(stored.spec, type=CalendarSpec)
         for *fields, text in snapshot.definitions:
             self.add(Definition(*fields, text=text or "", plans=plans))
 

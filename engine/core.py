@@ -19,11 +19,22 @@ from .backfills import Backfills
 from .catalog import Catalog
 from .control import Control
 from .events import Events
+from .gates import Gates
 from .journal import Batch, Journal, Moment, micros
+from .limits import Limits
 from .model import Definition, Run
+from .one_way import Tallies
 from .plan import Plan, Plans
 from .publishing import Published, Publisher
-from .records import IdempotencyRecord, Parts, Row, Snapshot
+from .records import (
+    CounterRecord,
+    IdempotencyRecord,
+    LimitRecord,
+    Parts,
+    PeriodRecord,
+    Row,
+    Snapshot,
+)
 from .routing import Router
 from .scheduling import Scheduler
 from .states import QUEUED
@@ -34,15 +45,21 @@ class Engine:
         self, snapshot: Snapshot, plans: Plans, moment: Moment, *, seed: int, lease: int
     ) -> None:
         self.epoch = snapshot.epoch
-        counters = {row[0]: row[1] for row in snapshot.counters}
+        counters = {counter.name: counter.value for counter in snapshot.all_of(CounterRecord)}
         self.journal = journal = Journal(moment, seed, counters.get("id", 0))
         self.catalog = catalog = Catalog(plans, snapshot)
-        self.router = Router(journal.random)
+        self.limits = Limits(journal, snapshot.all_of(LimitRecord))
+        self.router = Router(journal.random, self.limits)
         self.admission = admission = Admission(journal, catalog, self.router, lease)
         self.fleet = admission.progress.fleet
         self.scheduler = Scheduler(journal, catalog, admission)
         self.backfills = Backfills(journal, catalog, admission, snapshot.backfills)
-        self.events = Events(journal, catalog, admission, snapshot.periods)
+        self.events = Events(
+            journal, catalog, admission, snapshot.resident.get(PeriodRecord.table, ())
+        )
+        self.gates = Gates(journal, catalog, admission)
+        self.tallies = Tallies(journal, snapshot.all_of(CounterRecord))
+        admission.on_ended.append(self.tallies.count)
         self.control = Control(journal, self.router, admission, self.backfills)
         self._publisher = Publisher(journal, catalog, self._changed)
 
@@ -74,6 +91,16 @@ class Engine:
 
     def publish(self, sources: Sequence[Source], root: str | None = None) -> Published:
         report = self._publisher.publish(sources, root)
+        sound = [source for source in sources if source.path not in report.errors]
+        for limit in (limit for source in sound for limit in source.limits):
+            self.limits.resize((limit.kind, limit.name), limit.size, declared=True)
+        for each in (*report.created, *report.updated):
+            pools = {step.options.pool for step in each.plan.steps if step.options.pool}
+            for pool in sorted(pool for pool in pools if ("pool", pool) not in self.limits.sizes):
+                report.warnings.append(
+                    f"The {each.key} will wait for the pool {pool!r}, which has no size. "
+                    f"Define it with Pool({pool!r}, SIZE)."
+                )
         moved = self.scheduler.calendars_changed(report.calendars) if report.calendars else []
         for each in dict.fromkeys((*report.created, *report.updated, *moved)):
             if each.policy.schedule and each.enabled and not (each.next_tick or each.tick_run):
@@ -110,7 +137,7 @@ class Engine:
         inputs = {}
         for definition in map(self.catalog.find, listeners):
             self.admission.check_runnable(definition)
-            inputs[definition] = over_defaults(definition, payload)
+            inputs[definition] = over_defaults(definition, payload, lenient=True)
         runs = []
         for definition, input in inputs.items():
             runs.append(self.events.start(definition, "event", self._present(definition), input))
@@ -130,7 +157,9 @@ class Engine:
             self.scheduler.fire()
             self.admission.admit()
         # A job with no subtasks can end as it starts, and so let other nodes and runs start.
-        while self.admission.progress.attempts.dispatch() | self.admission.admit():
+        self.router.next_round()
+        attempts = self.admission.progress.attempts
+        while attempts.dispatch() | self.gates.open_due() | self.admission.admit():
             pass
         return self.journal.take()
 
@@ -142,7 +171,7 @@ class Engine:
 
     def until_due(self, *, ticking: bool = True) -> int | None:
         """Microseconds until a flush has something to do unasked."""
-        journal, waits = self.journal, []
+        journal, waits = self.journal, [0] * bool(self.router.deferred)
         if (when := journal.delays.earliest()) is not None:
             waits.append(when - journal.steady)
         if ticking and (when := journal.ticks.earliest()) is not None:
@@ -160,7 +189,7 @@ class Engine:
         return self.journal.now + (micros(schedule.offset) if schedule else 0)
 
     def _remember(self, token: str | None, run: Run) -> None:
-        if token is not None:
+        if token is not None and not run.plan.one_way:
             self.journal.save(IdempotencyRecord(run.definition, token, run.id, self.journal.now))
 
 

@@ -11,8 +11,8 @@ database. The workers then report what they hold, as they would after a crash.
 import asyncio
 import logging
 import secrets
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Any, TypeAlias, TypeVar
 
 from headrace.dag_dsl.errors import HeadraceError, OverloadedError, UnavailableError
@@ -42,6 +42,8 @@ class Driver:
     ) -> None:
         self.store, self.lease = store, lease
         self._clock = clock or SystemClock()
+        #: Told of each batch once it is durable. A listener must be quick, and must not raise.
+        self.on_commit: list[Callable[[Batch], None]] = []
         self._plans = Plans()
         self._engine: Engine | None = None
         self._stirred = asyncio.Event()
@@ -98,6 +100,28 @@ class Driver:
             if not futures:
                 del self._watchers[watched_id]
 
+    @asynccontextmanager
+    async def expecting(
+        self, wanted: Callable[[Batch], bool]
+    ) -> AsyncIterator[Callable[[float], Awaitable[bool]]]:
+        """Gives a function that waits that many seconds for such a commit, counting from now."""
+        seen = asyncio.Event()
+
+        def listen(batch: Batch) -> None:
+            if not seen.is_set() and wanted(batch):
+                seen.set()
+
+        async def wait(seconds: float) -> bool:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(seen.wait(), seconds)
+            return seen.is_set()
+
+        self.on_commit.append(listen)
+        try:
+            yield wait
+        finally:
+            self.on_commit.remove(listen)
+
     def start_ticking(self) -> None:
         """Let schedules fire. Until now, files could be applied ahead of any missed tick."""
         self._ticking = True
@@ -145,7 +169,7 @@ class Driver:
 
     async def _turn(self) -> None:
         engine = self.engine
-        if not self._stirred.is_set():
+        if not (self._stirred.is_set() or engine.router.deferred):
             engine.set_time(self._clock.now())
             self._clock.alarm(engine.until_due(ticking=self._ticking), self._stirred.set)
             self._asleep = True
@@ -158,6 +182,8 @@ class Driver:
         seen = [_attempt(look) for look, _ in self._committing]
         if any(batch.changes):
             await self.store.commit(engine.epoch, batch.changes)
+        elif engine.router.deferred:
+            await asyncio.sleep(0)  # One-way jobs commit nothing, and the loop must still breathe.
         self._act_on(batch)
         for (_, future), sight in zip(self._committing, seen, strict=True):
             _resolve(future, sight)
@@ -169,6 +195,8 @@ class Driver:
         for link, mail in batch.mail.items():
             link.deliver(mail)
         self.engine.forget(batch)
+        for listener in self.on_commit:
+            listener(batch)
         for watched_id, ended in batch.endings.items():
             self._announce(watched_id, ended)
 

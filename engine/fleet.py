@@ -9,7 +9,8 @@ from collections.abc import Collection
 
 from .attempts import Attempts
 from .journal import SECOND, Journal
-from .model import Link, Node, Offer, Outcome, Parcel, Worker
+from .model import Link, Node, Offer, Outcome, Worker
+from .reports import Reports
 from .routing import SUSPECT_LOSSES, Router
 from .states import RUNNING
 
@@ -20,6 +21,7 @@ class Fleet:
     def __init__(self, journal: Journal, router: Router, attempts: Attempts, lease: int) -> None:
         self._journal, self._router, self._attempts, self.lease = journal, router, attempts, lease
         self.workers, self.spreader = attempts.workers, attempts.spreader
+        self.reports = Reports(journal, attempts)
         self._sweeping = False
 
     def join(
@@ -69,21 +71,12 @@ class Fleet:
         else:
             self._attempts.returned(worker, outcome)
 
-    def reporting(self, worker: Worker, attempt_id: int, number: int) -> Node | Parcel | None:
-        """What a numbered report is about; None if it is a repeat, or no longer matters."""
-        task: Node | Parcel | None = worker.parcels.get(attempt_id)
-        if task is None and (node := worker.held.get(attempt_id)) and node.attempt_id == attempt_id:
-            task = node
-        if task is None or number <= task.reported:
-            return None
-        task.reported = number
-        self._journal.save(task)
-        return task
-
-    def heard(self, worker_id: str) -> None:
+    def heard(self, worker_id: str, load: tuple[float, float] | None = None) -> None:
         worker = self.workers.get(worker_id)
         if worker and worker.silence:
             worker.silence = 0
+        if worker and load:
+            worker.cpu, worker.memory = load
 
     def disconnect(self, worker: Worker) -> None:
         worker.link = None

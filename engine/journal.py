@@ -3,13 +3,18 @@
 import random
 from collections import defaultdict
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-from .model import Link, Mail, Run
-from .records import Changes, CounterRecord, Record, Table
+import msgspec
+from msgspec.structs import replace
+
+from .model import UNMARKED, Link, Mail, Node, Run
+from .records import NOWHERE, Changes, CounterRecord, Record, Table
 from .timers import Timer, Timers
 
 T = TypeVar("T")
+
+_encode = msgspec.json.Encoder(order="deterministic").encode
 
 SECOND = 1_000_000
 #: Ids are reserved this far ahead, so that few batches have to store the counter.
@@ -49,7 +54,13 @@ class Journal:
         self._reserved = CounterRecord("id", last_id)
 
     def save(self, record: Record) -> None:
-        self.dirty[record] = True
+        if record.table is not NOWHERE:
+            self.dirty[record] = True
+
+    def mark(self, node: Node, **changes: Any) -> None:
+        node.marked = replace(node.marked, **changes)
+        node.marks = None if node.marked == UNMARKED else _encode(node.marked).decode()
+        self.save(node)
 
     def drop(self, record: Record) -> None:
         self.dirty[record] = False

@@ -8,8 +8,8 @@ from msgspec import Struct, field
 from headrace.dag_dsl.mode_spec import ModeSpec, Placement
 from headrace.dag_dsl.spec import Key, Policy
 
-from .plan import Handler, Plan, Plans, Step
-from .records import DefinitionRecord, NodeRecord, ParcelRecord, RunRecord, SpreadRecord
+from .plan import Handler, Limit, Plan, Plans, Step
+from .records import NOWHERE, DefinitionRecord, NodeRecord, ParcelRecord, RunRecord, SpreadRecord
 from .timers import Timer
 
 
@@ -17,7 +17,7 @@ class Lane(Struct, eq=False):
     """The unfinished runs of a definition."""
 
     active: "dict[int, Run]" = field(default_factory=dict)
-    urgent: "dict[int, Run]" = field(default_factory=dict)
+    urgent: "OrderedDict[int, Run]" = field(default_factory=OrderedDict)
     #: The head of the ordinary queue. The `spilled` runs behind it are only on disk.
     queue: "OrderedDict[int, Run]" = field(default_factory=OrderedDict)
     spilled: int = 0
@@ -63,6 +63,16 @@ class Run(RunRecord, kw_only=True):
     #: For each node, how many of its parents have yet to end.
     blockers: list[int] = field(default_factory=list)
     unsettled: int = 0
+    #: While every node that has ended simply succeeded, no rule needs a look at the parents.
+    plain: bool = True
+    timer: Timer | None = None
+    timed_out: bool = False
+
+
+class FleetingRun(Run, kw_only=True):
+    """A run of a one-way job. Neither it nor its node is stored."""
+
+    table = NOWHERE
 
 
 class Route(NamedTuple):
@@ -75,6 +85,35 @@ class Route(NamedTuple):
     #: A worker to wait for while it is connected.
     preferred: str | None
     suspect: bool
+    priority: int
+    limits: tuple[Limit, ...]
+
+
+#: For each input key that a node has set: its value as JSON, and the nodes that set it so.
+Passed = dict[str, tuple[str, tuple[int, ...]]]
+
+
+class Marks(Struct, frozen=True, omit_defaults=True):
+    """What few nodes have. Change it with `Journal.mark`."""
+
+    passed: Passed = field(default_factory=dict)
+    #: The children that its branch skips.
+    vetoed: frozenset[int] = frozenset()
+    held: bool = False
+    #: Whether a person gave it its end.
+    by_hand: bool = False
+    #: For a gate: the run that it started, or an event that came before it was reached.
+    child: int | None = None
+    event: str | None = None
+    #: When a sensor first checked.
+    since: int | None = None
+    #: It is waiting inside its worker, so its timeout is not running.
+    unbegun: bool = False
+    progress: float | None = None
+    note: str | None = None
+
+
+UNMARKED = Marks()
 
 
 class Node(NodeRecord, kw_only=True):
@@ -85,6 +124,13 @@ class Node(NodeRecord, kw_only=True):
     #: Set while it waits in the router.
     route: Route | None = None
     spread: "Spread | None" = None
+    marked: Marks = UNMARKED
+    #: Whether it is taking up room in its pool and its app's cap.
+    counted: bool = False
+
+
+class FleetingNode(Node, kw_only=True):
+    table = NOWHERE
 
 
 class Share(Struct):
@@ -168,11 +214,11 @@ class Link(Protocol):
 
 
 class Offer(NamedTuple):
-    """What a worker takes: these jobs and, with `paths`, any job that is named by its path."""
+    """What a worker takes: these jobs by name, and any job of these kinds."""
 
     slots: int
     jobs: frozenset[str]
-    paths: bool
+    kinds: frozenset[str]
     name: str = ""
     labels: frozenset[str] = frozenset()
     subtasks: bool = True
@@ -183,7 +229,7 @@ class Worker(Struct, eq=False):
 
     id: str
     app: str
-    offer: Offer = Offer(0, frozenset(), False)
+    offer: Offer = Offer(0, frozenset(), frozenset())
     link: Link | None = None
     #: Attempts that take a slot. One that was told to stop keeps it until it returns.
     held: dict[int, Node | None] = field(default_factory=dict)
@@ -194,13 +240,20 @@ class Worker(Struct, eq=False):
     silence: int | None = 0
     #: The attempt here that is suspected of killing workers, or 0.
     suspect: int = 0
+    #: The shares of its processor and of its host's memory in use, as it last reported them.
+    cpu: float = 0.0
+    memory: float = 0.0
+
+    @property
+    def strained(self) -> bool:
+        return self.cpu > 0.9 or self.memory > 0.9
 
     @property
     def load(self) -> float:
-        return (len(self.held) + len(self.spreads)) / max(1, self.offer.slots)
+        return (len(self.held) + len(self.spreads)) / max(1, self.offer.slots) + self.strained
 
     def takes(self, handler: Handler) -> bool:
-        return handler.job in self.offer.jobs or (self.offer.paths and bool(handler.path))
+        return handler.job in self.offer.jobs or handler.kind in self.offer.kinds
 
 
 class Outcome(NamedTuple):
@@ -212,6 +265,9 @@ class Outcome(NamedTuple):
     error: str | None = None
     traceback: str | None = None
     final: bool = False
+    passed: str | None = None
+    branch: list[str] | None = None
+    handed_back: bool = False
 
 
 class Block(NamedTuple):

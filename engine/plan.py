@@ -2,7 +2,7 @@
 
 from collections import deque
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 from weakref import WeakValueDictionary
 
 import msgspec
@@ -10,7 +10,11 @@ from msgspec.structs import replace
 
 from headrace.dag_dsl.errors import NotFoundError, nearest
 from headrace.dag_dsl.mode_spec import ModeSpec, Placement
-from headrace.dag_dsl.spec import JobSpec, Options, Spec
+from headrace.dag_dsl.runner_spec import RunnerSpec
+from headrace.dag_dsl.spec import GateSpec, JobSpec, Options, Spec
+
+#: "pool" or "app", and the name.
+Limit: TypeAlias = tuple[str, str]
 
 _decode = msgspec.json.Decoder(Spec).decode
 _DEFAULTS = Options()
@@ -22,6 +26,7 @@ class Handler(NamedTuple):
     app: str
     job: str
     path: str
+    kind: str
 
 
 class Step(msgspec.Struct):
@@ -34,6 +39,10 @@ class Step(msgspec.Struct):
     children: list[int]
     mode: ModeSpec | None
     placement: Placement | None
+    runner: RunnerSpec | None
+    gate: GateSpec | None
+    priority: int
+    limits: tuple[Limit, ...]
 
 
 class Plan:
@@ -50,11 +59,27 @@ class Plan:
             self.spec, self.steps = Spec("damaged", ()), []
         self.parent_counts = [len(step.parents) for step in self.steps]
         self.distributed = any(step.mode for step in self.steps)
+        self.gated = any(step.gate for step in self.steps)
+        self.one_way = self.spec.policy.one_way
+        #: The nodes that wait for each event.
+        self.events: dict[str, list[int]] = {}
+        for at, step in enumerate(self.steps) if self.gated else ():
+            if step.gate and step.gate.kind == "event":
+                self.events.setdefault(str(step.gate.target), []).append(at)
         self.roots = [at for at, count in enumerate(self.parent_counts) if not count]
 
     @cached_property
     def positions(self) -> dict[str, int]:
         return {step.name: at for at, step in enumerate(self.steps)}
+
+    def below(self, positions: list[int]) -> set[int]:
+        """These nodes and all their descendants."""
+        found, stack = set(positions), positions.copy()
+        while stack:
+            fresh = set(self.steps[stack.pop()].children) - found
+            found |= fresh
+            stack += fresh
+        return found
 
     def position(self, name: str) -> int:
         if name not in self.positions:
@@ -101,17 +126,23 @@ def _steps(spec: Spec) -> list[Step]:
     positions = {node.name: at for at, node in enumerate(spec.nodes)}
     steps = []
     for node in spec.nodes:
-        job = jobs.get(node.key)  # None until its code base publishes it.
+        job = jobs.get(node.key)  # None for a gate, and until its code base publishes it.
         options = job.options if job else _DEFAULTS
+        options = replace(options, **node.overrides) if node.overrides else options
+        pool = (("pool", options.pool),) if options.pool else ()
         steps.append(
             Step(
                 node.name,
-                Handler(node.app, node.job, job.path if job else ""),
-                replace(options, **node.overrides) if node.overrides else options,
+                Handler(
+                    node.app, node.job, job.path if job else "", job.kind if job else "function"
+                ),
+                options,
                 [positions[parent] for parent in sorted(set(node.parents))],
                 [],
-                job.mode if job else None,
-                job.placement if job else None,
+                *((job.mode, job.placement, job.runner) if job else (None, None, None)),
+                node.gate,
+                spec.policy.priority if options.priority is None else options.priority,
+                (*pool, ("app", node.app)),
             )
         )
     for at, step in enumerate(steps):

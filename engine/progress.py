@@ -4,12 +4,16 @@ from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 
+import msgspec
+
+from headrace.dag_dsl.errors import DefinitionError
 from headrace.dag_dsl.values import printable
 
+from . import rules
 from .attempts import Attempts
 from .fleet import Fleet
-from .journal import Journal
-from .model import Node, Run, Spread
+from .journal import Journal, micros
+from .model import FleetingNode, Marks, Node, Run, Spread
 from .records import Parts, Row
 from .routing import Router
 from .states import (
@@ -18,9 +22,10 @@ from .states import (
     FAILED,
     NODE_MOVES,
     PENDING,
-    RETRYING,
+    QUEUED,
     RUN_MOVES,
     RUNNING,
+    SKIPPED,
     SUCCEEDED,
     UNDER_WAY,
     UPSTREAM_FAILED,
@@ -33,7 +38,10 @@ class Progress:
         self, journal: Journal, router: Router, lease: int, on_ended: Callable[[Run], None]
     ) -> None:
         self._journal, self._on_ended = journal, on_ended
-        #: Told of each node that fails for good by a timeout.
+        #: Told of each run that starts, or that a restart takes up again.
+        self.on_going: list[Callable[[Run], None]] = []
+        #: Told of each node that fails for good, and of each that does so by a timeout.
+        self.on_failed: list[Callable[[Node], None]] = []
         self.on_timeout: list[Callable[[Node], None]] = []
         self.attempts = Attempts(journal, router, lease, self._settled)
         self.fleet = Fleet(journal, router, self.attempts, lease)
@@ -41,8 +49,10 @@ class Progress:
     def start(self, run: Run) -> None:
         move(run, RUNNING, RUN_MOVES)
         run.started = run.started or self._journal.now
+        if timeout := run.plan.spec.policy.timeout:
+            run.deadline = self._journal.now + micros(timeout)
         self._journal.save(run)
-        self.replan(run)
+        self._go(run)
 
     def restore(self, run: Run, parts: Parts) -> None:
         """Give a run its stored nodes, and expect the workers that hold any of them."""
@@ -58,16 +68,10 @@ class Progress:
                 self.attempts.spreader.restore(node.spread, parcels[node.spread.id], enrol)
 
     def resume(self, run: Run) -> None:
-        """After a restart, set a restored run's timers going again."""
+        """After a restart, set a restored run going again."""
         for node in run.nodes.values():
-            if node.state == RUNNING:
-                self.attempts.watch(node)
-            elif node.state == RETRYING:
-                self.attempts.await_retry(node)
-            if node.spread and node.state in UNDER_WAY:
-                node.spread.closing = node.spread.opened and bool(node.attempt_id)
-                self.attempts.spreader.activate(node.spread)
-        self.replan(run)
+            self.attempts.resume(node)
+        self._go(run)
 
     def replan(self, run: Run) -> None:
         """Work out what can start from the nodes that the run has, be they none, or some reset."""
@@ -78,69 +82,121 @@ class Progress:
         run.unsettled = len(run.blockers)
         ended = [node for node in run.nodes.values() if node.state in ENDED]
         for position in run.plan.roots:
-            if node := self._pending(run, position):
+            if (node := self.node(run, position)).state == PENDING:
                 self.attempts.queue(node)
         self._propagate(run, ended)
 
-    def cancel(self, run: Run, reason: str) -> None:
+    def watch(self, run: Run) -> None:
+        """Arm the workflow's timeout, which stops while the run is paused."""
+        self._journal.delays.cancel(run.timer)
+        if run.deadline and run.state == RUNNING:
+            run.timer = self._journal.after(run.deadline - self._journal.now, self._time_out, run)
+
+    def cancel(self, run: Run, reason: str, state: str = CANCELLED) -> None:
         """End a run now. Nodes that it never reached stay as they are, and show as cancelled."""
-        for node in run.nodes.values():
+        for node in list(run.nodes.values()):
             if node.state in UNDER_WAY:
                 self.attempts.cancel(node)
             elif node.spread and node.state == PENDING:
                 self.attempts.spreader.close(node.spread)
-        self.end(run, CANCELLED, reason)
+        self.end(run, state, reason)
 
     def end(self, run: Run, state: str, reason: str | None) -> None:
         move(run, state, RUN_MOVES)
         run.ended, run.reason, run.paused_at = self._journal.now, reason, None
+        if run.timer:
+            self._journal.delays.cancel(run.timer)
         self._journal.save(run)
         self._journal.leaving.append(run)
         self._journal.endings[run.id] = run
         self._on_ended(run)
 
-    def _pending(self, run: Run, position: int) -> Node | None:
+    def node(self, run: Run, position: int) -> Node:
         node = run.nodes.get(position)
         if node is None:
-            step = run.plan.steps[position]
-            node = run.nodes[position] = Node(run.id, position, PENDING, run=run, step=step)
-        return node if node.state == PENDING else None
+            kind, step = FleetingNode if run.plan.one_way else Node, run.plan.steps[position]
+            node = run.nodes[position] = kind(run.id, position, PENDING, run=run, step=step)
+        return node
+
+    def _go(self, run: Run) -> None:
+        if run.deadline:
+            self.watch(run)
+        for listener in self.on_going:
+            listener(run)
+        self.replan(run)
+
+    def _time_out(self, run: Run) -> None:
+        run.timed_out = True
+        for node in [node for node in run.nodes.values() if node.state in UNDER_WAY][:1]:
+            for listener in self.on_timeout:
+                listener(node)
+        timeout = run.plan.spec.policy.timeout
+        self.cancel(run, f"Timed out: the run went past its timeout of {timeout:g} s.", FAILED)
 
     def _settled(self, node: Node) -> None:
-        for listener in self.on_timeout if node.timed_out else ():
-            listener(node)
-        self._propagate(node.run, [node])
+        ended = [node]
+        if node.state == FAILED:
+            for listener in (*self.on_failed, *(self.on_timeout if node.timed_out else ())):
+                listener(node)
+            # Nodes that are there to clean up after a failure are left to do so.
+            for other in (
+                list(node.run.nodes.values()) if node.run.plan.spec.policy.fail_fast else ()
+            ):
+                if other.state in UNDER_WAY and other.step.options.when in rules.INTOLERANT:
+                    self.attempts.cancel(other)
+                    ended.append(other)
+        self._propagate(node.run, ended)
 
     def _propagate(self, run: Run, ended: list[Node]) -> None:
-        """Tell the children of nodes that have ended. The list grows as failure spreads."""
-        blockers, ready = run.blockers, []
+        """Tell the children of nodes that have ended. The list grows as others end unrun."""
+        blockers, steps = run.blockers, run.plan.steps
+        run.plain = run.plain and all(n.state == SUCCEEDED and n.marks is None for n in ended)
         for node in ended:
-            failed = node.state != SUCCEEDED
+            failed = node.state not in (SUCCEEDED, SKIPPED)
             for position in node.step.children:
                 blockers[position] -= 1
-                if (failed or not blockers[position]) and (child := self._pending(run, position)):
-                    if failed:
-                        move(child, UPSTREAM_FAILED, NODE_MOVES)
-                        self._journal.save(child)
-                        ended.append(child)
-                    else:
-                        ready.append(child)
-        for child in ready:
-            self.attempts.queue(child)
+                doomed = failed and steps[position].options.when in rules.INTOLERANT
+                if blockers[position] and not doomed:
+                    continue
+                if (child := self.node(run, position)).state != PENDING:
+                    continue
+                if run.plain and steps[position].options.when != "any_failed":
+                    self.attempts.queue(child)
+                elif not self._release(child, UPSTREAM_FAILED if doomed else None):
+                    ended.append(child)
+                    run.plain = False
         run.unsettled -= len(ended)
         if not run.unsettled:
             culprits = [other for other in run.nodes.values() if other.state in (FAILED, CANCELLED)]
             self.end(run, FAILED if culprits else SUCCEEDED, _blame(culprits))
 
+    def _release(self, node: Node, verdict: str | None) -> bool:
+        """Queue a node, or end it unrun. Says whether it was queued."""
+        state = verdict or rules.decide(node)
+        try:
+            passed = {} if verdict else rules.inherited(node)
+            if passed or node.marked.passed:
+                rules.input_with(node.run.input, passed)
+                self._journal.mark(node, passed=passed)
+        except DefinitionError as error:
+            if state == QUEUED:
+                state, node.error, node.ended = FAILED, str(error), self._journal.now
+        if state == QUEUED:
+            self.attempts.queue(node)
+        else:
+            move(node, state, NODE_MOVES)
+            self._journal.save(node)
+        return state == QUEUED
+
 
 def attach(run: Run, parts: Parts) -> None:
     if run.plan.error:
         return
-    steps = run.plan.steps
-    run.nodes = {
-        row[1]: Node(*row, run=run, step=steps[row[1]])
-        for row in sorted(parts.nodes, key=lambda row: int(row[1]))
-    }
+    run.nodes = {}
+    for row in sorted(parts.nodes, key=lambda row: int(row[1])):
+        node = run.nodes[row[1]] = Node(*row, run=run, step=run.plan.steps[row[1]])
+        if node.marks:
+            node.marked = msgspec.json.decode(node.marks, type=Marks)
     for row in parts.spreads:
         node = run.nodes[row[1]]
         # A retry under newer options may have changed the mode, and then it starts over.
@@ -148,9 +204,9 @@ def attach(run: Run, parts: Parts) -> None:
             node.spread = Spread(*row, node=node, mode=mode)
 
 
-def _blame(failed: list[Node]) -> str | None:
-    if not failed:
+def _blame(culprits: list[Node]) -> str | None:
+    if not culprits:
         return None
-    first = min(failed, key=lambda node: (node.ended or 0, node.position))
-    others = f" (and {len(failed) - 1} more)" if len(failed) > 1 else ""
+    first = min(culprits, key=lambda node: (node.state != FAILED, node.ended or 0, node.position))
+    others = f" (and {len(culprits) - 1} more)" if len(culprits) > 1 else ""
     return f"Node {first.step.name!r}{others} {first.state}: {printable(first.error or '', 300)}"

@@ -65,7 +65,7 @@ class Publisher:
             replace(node, overrides=current.get((node.name, node.key), node).overrides)
             for node in spec.nodes
         )
-        published = filter(None, map(self._stored, sorted({node.key for node in nodes})))
+        published = filter(None, map(self._stored, spec.used_jobs))
         spec = replace(spec, nodes=nodes, jobs=tuple(job.jobs[0] for job in published))
         version, text = _versioned(spec)
         if version not in (run.version, run.of.version):
@@ -82,7 +82,7 @@ class Publisher:
                     twice = f"The {spec.key} is defined in {source.path} and in {path}. Rename one."
                     yield from ((source.path, twice), (path, twice))
                 elif not spec.app:
-                    for key in {node.key for node in spec.nodes}:
+                    for key in spec.used_jobs:
                         job = given[key][0] if key in given else self._stored(key)
                         if job and job.policy != Policy():
                             yield source.path, f"{source.path}: {_not_alone(job, spec.key)}"
@@ -126,7 +126,7 @@ class Publisher:
                     workflows[user] = definition.plan.spec, definition.file
         for key, (spec, path) in workflows.items():
             jobs: list[JobSpec] = []
-            for used in sorted({node.key for node in spec.nodes}):
+            for used in spec.used_jobs:
                 if job := given[used][0] if used in given else self._stored(used):
                     jobs.extend(job.jobs)
                 elif key in given:
@@ -198,8 +198,8 @@ class Publisher:
     def _index(self, definition: Definition, *, used: bool) -> None:
         if self._users is None or definition.app:
             return
-        for node in definition.plan.spec.nodes:
-            users = self._users[node.key]
+        for job in definition.plan.spec.used_jobs:
+            users = self._users[job]
             (users.add if used else users.discard)(definition.key)
 
 

@@ -4,7 +4,7 @@ Times are microseconds since 1970. The engine's objects subclass these records a
 they keep only in memory.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from operator import attrgetter
 from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias, TypeVar
 
@@ -18,8 +18,10 @@ Row: TypeAlias = Sequence[Any]
 class Table:
     """A record class as a table. Its first `key` columns identify a row in a namespace."""
 
-    def __init__(self, name: str, key: int, record: "type[Record]") -> None:
+    def __init__(self, name: str, key: int, record: "type[Record]", resident: bool = False) -> None:
         self.name, self.record = name, record
+        #: Whether an engine reads all of it when it starts.
+        self.resident = resident
         self.columns = record.__struct_fields__
         self.key = self.columns[:key]
         self.row: Callable[[Record], Row] = attrgetter(*self.columns)
@@ -31,25 +33,34 @@ class Record(Struct, eq=False):
 
 
 R = TypeVar("R", bound=type[Record])
+RecordT = TypeVar("RecordT", bound=Record)
 TABLES: list[Table] = []
 
 
-def table(name: str, *, key: int) -> Callable[[R], R]:
+def table(name: str, *, key: int, resident: bool = False) -> Callable[[R], R]:
     def register(record: R) -> R:
-        record.table = Table(name, key, record)
+        record.table = Table(name, key, record, resident)
         TABLES.append(record.table)
         return record
 
     return register
 
 
-@table("hr_counters", key=1)
+class _Unstored(Record):
+    id: int
+
+
+#: The table of objects that are kept only in memory.
+NOWHERE = Table("", 1, _Unstored)
+
+
+@table("hr_counters", key=1, resident=True)
 class CounterRecord(Record):
     name: str
     value: int
 
 
-@table("hr_files", key=1)
+@table("hr_files", key=1, resident=True)
 class FileRecord(Record):
     """A file that has failed to load. `error` is None once it is mended."""
 
@@ -87,13 +98,13 @@ class DefinitionRecord(Record):
     gaps: str = "[]"
 
 
-@table("hr_calendars", key=1)
+@table("hr_calendars", key=1, resident=True)
 class CalendarRecord(Record):
     name: str
     spec: str
 
 
-@table("hr_periods", key=2)
+@table("hr_periods", key=2, resident=True)
 class PeriodRecord(Record):
     """What `after` has seen in the period that starts at this data time."""
 
@@ -148,6 +159,10 @@ class RunRecord(Record):
     #: The trigger's own shard lists, as JSON by node name.
     shards: str | None = None
     paused_at: int | None = None
+    #: The run that this one is a node of.
+    parent: int | None = None
+    #: When its workflow's timeout ends.
+    deadline: int | None = None
     started: int | None = None
     ended: int | None = None
     reason: str | None = None
@@ -176,6 +191,8 @@ class NodeRecord(Record):
     result: str | None = None
     error: str | None = None
     traceback: str | None = None
+    #: What few nodes have, as the JSON of `model.Marks`.
+    marks: str | None = None
 
 
 @table("hr_attempts", key=3)
@@ -188,8 +205,43 @@ class AttemptRecord(Record):
     worker: str | None
     started: int | None
     ended: int | None
+    result: str | None
     error: str | None
     traceback: str | None
+
+
+@table("hr_logs", key=3)
+class LogRecord(Record):
+    """Some lines of a node's log, as a JSON list of time, source and text."""
+
+    run_id: int
+    position: int
+    id: int
+    attempt: int
+    subtask: int | None
+    lines: str
+
+
+@table("hr_limits", key=2, resident=True)
+class LimitRecord(Record):
+    kind: str
+    name: str
+    size: int
+    #: What a file last said. A size set by hand holds until the file says something else.
+    declared: int | None
+
+
+@table("hr_operations", key=1)
+class OperationRecord(Record):
+    """Who changed what. `before` and `after` are JSON."""
+
+    id: int
+    actor: str
+    kind: str
+    target: str
+    at: int
+    before: str | None
+    after: str | None
 
 
 @table("hr_spreads", key=2)
@@ -338,12 +390,10 @@ class Snapshot(NamedTuple):
     """All that an engine needs to carry on. Rows are in the order of their record's fields."""
 
     epoch: int
-    counters: Sequence[Row]
-    files: Sequence[Row]
+    #: All the rows of each resident table.
+    resident: Mapping[Table, Sequence[Row]]
     #: Each row has its spec appended.
     definitions: Sequence[Row]
-    calendars: Sequence[Row]
-    periods: Sequence[Row]
     backfills: Sequence[Row]
     #: The runs that are running, paused, or queued and urgent.
     runs: Sequence[Row]
@@ -352,6 +402,9 @@ class Snapshot(NamedTuple):
     parcels: Sequence[Row]
     #: Pairs of a definition and the number of its other queued runs.
     queued: Sequence[Row]
+
+    def all_of(self, record: type[RecordT]) -> list[RecordT]:
+        return [record(*row) for row in self.resident.get(record.table, ())]
 
 
 class DeposedError(HeadraceError):

@@ -1,7 +1,7 @@
 """Matches queued nodes with workers that have a free slot.
 
-Each job has its own queue and the queues of an app take turns, so neither a wide fan nor a job
-that no worker has can hold up the others.
+Each job has its own queue and the queues of an app take turns, so neither a wide fan, a full
+pool nor a job that no worker has can hold up the others.
 """
 
 import random
@@ -12,44 +12,62 @@ from hashlib import blake2b
 from headrace.dag_dsl import values
 from headrace.dag_dsl.mode_spec import Placement
 
+from .limits import Limits
 from .model import Node, Route, Worker
-from .plan import Handler
+from .plan import Handler, Limit
 
 #: After this many losses in a row a node may be what kills its workers. No two suspects share
 #: a worker, so the innocent ones among them get to finish.
 SUSPECT_LOSSES = 2
 
 
+#: An app is sent half of its slots' worth in one batch, and at least this many. The workers then
+#: run one half while the database commits the other.
+_LEAST_ROUND = 32
+
+
 class _App:
     def __init__(self) -> None:
         self.connected: dict[Worker, None] = {}
         self.free: dict[Worker, None] = {}
+        self.slots = 0
         self.queues: dict[Route, OrderedDict[Node, None]] = {}
-        #: Every route with a queue is in one of these. Parked ones have no worker.
-        self.turns: deque[Route] = deque()
+        #: A route with a queue takes turns at its priority, or is parked for want of a worker,
+        #: or waits at a limit.
+        self.turns: dict[int, deque[Route]] = {}
         self.parked: list[Route] = []
+        #: The batch in which it was last served, and how much more it may have in that one.
+        self.round = self.allowance = 0
+
+    def give_turn(self, route: Route) -> None:
+        self.turns.setdefault(route.priority, deque()).append(route)
 
 
 class Router:
-    def __init__(self, chance: random.Random) -> None:
-        self._chance = chance
+    def __init__(self, chance: random.Random, limits: Limits) -> None:
+        self._chance, self.limits = chance, limits
         self._apps: defaultdict[str, _App] = defaultdict(_App)
         self._stirred: dict[_App, None] = {}
+        #: Apps that could have started more in the last batch.
+        self.deferred: dict[_App, None] = {}
+        self._round = 0
+        self._at_limit: dict[Limit, list[Route]] = {}
         #: The worker that last took each job whose route depends on that.
         self._last: dict[Handler, str] = {}
+        limits.on_room = self._limit_has_room
 
     def enqueue(self, node: Node) -> None:
         step = node.step
         key = _hash_key(node) if step.placement and step.placement.route == "hash" else ""
-        master = node.spread.master if node.spread else None
         node.route = route = Route(
-            step.handler, step.placement, key, master, node.losses >= SUSPECT_LOSSES
+            *(step.handler, step.placement, key, node.spread.master if node.spread else None),
+            *(node.losses >= SUSPECT_LOSSES, step.priority, () if node.counted else step.limits),
         )
         app = self._apps[step.handler.app]
         queue = app.queues.get(route)
         if queue is None:
             queue = app.queues[route] = OrderedDict()
-            app.turns.append(route)
+            app.give_turn(route)
         queue[node] = None
         self._stirred[app] = None
 
@@ -72,9 +90,11 @@ class Router:
         self._stirred[app] = None
         if worker.link and worker.offer.slots:
             app.connected[worker] = None
-            app.turns.extend(app.parked)
+            for route in app.parked:
+                app.give_turn(route)
             app.parked.clear()
             self.slots_freed(worker)
+        app.slots = sum(each.offer.slots for each in app.connected)
 
     def slots_freed(self, worker: Worker) -> None:
         if worker.link and len(worker.held) < worker.offer.slots:
@@ -82,42 +102,65 @@ class Router:
             app.free[worker] = None
             self._stirred[app] = None
 
-    def assign(self) -> Iterator[tuple[Node, Worker]]:
-        """Pairs to start. The caller takes each one's slot before it asks for the next."""
-        while self._stirred:
-            app, _ = self._stirred.popitem()
-            if app.turns and app.free:
-                yield from self._assign_within(app)
+    def next_round(self) -> None:
+        self._round += 1
+        self._stirred |= self.deferred
+        self.deferred.clear()
 
-    def _assign_within(self, app: _App) -> Iterator[tuple[Node, Worker]]:
-        free, busy = list(app.free), list[Route]()
-        while app.turns and free:
-            route = app.turns.popleft()
+    def assign(self) -> Iterator[tuple[Node, Worker]]:
+        """Pairs to start. The caller takes each one's slot and limits before the next."""
+        apps, self._stirred = [app for app in self._stirred if app.turns and app.free], {}
+        # Apps that share a pool get it by priority, and then in turn.
+        levels = [
+            (-priority, app.round, at) for at, app in enumerate(apps) for priority in app.turns
+        ]
+        for priority, _, at in sorted(levels):
+            yield from self._assign_within(apps[at], -priority)
+
+    def _assign_within(self, app: _App, priority: int) -> Iterator[tuple[Node, Worker]]:
+        free, busy, turns = list(app.free), list[Route](), app.turns[priority]
+        if app.round != self._round:
+            app.allowance = max(_LEAST_ROUND, app.slots // 2)
+        while turns and free:
+            if not app.allowance:
+                self.deferred[app] = None
+                break
+            route = turns.popleft()
             queue = app.queues[route]
             if queue:
-                worker = free[0] if len(free) == 1 else self._chance.choice(free)
-                if (
-                    route.placement
-                    or route.preferred
-                    or route.suspect
-                    or not worker.takes(route.handler)
+                if (self.limits.sizes or len(route.limits) > 1) and (
+                    limit := self.limits.full(route.limits)
                 ):
+                    self._at_limit.setdefault(limit, []).append(route)
+                    continue
+                worker = free[0] if len(free) == 1 else self._chance.choice(free)
+                particular = route.placement or route.preferred or route.suspect
+                if particular or worker.strained or not worker.takes(route.handler):
                     candidates = self.able(route.handler, route.placement)
                     if not (chosen := self._choose(app, route, candidates)):
                         (busy if candidates else app.parked).append(route)
                         continue
                     worker = chosen
                 node = queue.popitem(last=False)[0]
-                node.route = None
+                node.route, app.round = None, self._round
+                app.allowance -= 1
                 yield node, worker
                 if len(worker.held) >= worker.offer.slots:
                     free.remove(worker)
                     del app.free[worker]
             if queue:
-                app.turns.append(route)
+                turns.append(route)
             else:
                 del app.queues[route]
-        app.turns.extendleft(reversed(busy))
+        turns.extendleft(reversed(busy))
+        if not turns:
+            del app.turns[priority]
+
+    def _limit_has_room(self, limit: Limit) -> None:
+        for route in self._at_limit.pop(limit, ()):
+            app = self._apps[route.handler.app]
+            app.give_turn(route)
+            self._stirred[app] = None
 
     def _choose(self, app: _App, route: Route, candidates: list[Worker]) -> Worker | None:
         strategy = route.placement.route if route.placement else "random"
@@ -143,7 +186,7 @@ class Router:
         elif strategy == "least_load":
             worker = min(free, key=lambda w: (w.load, self._chance.random()))
         else:
-            worker = self._chance.choice(free)
+            worker = self._chance.choice([w for w in free if not w.strained] or free)
         if strategy in ("round_robin", "sticky"):
             self._last[route.handler] = worker.id
         return worker

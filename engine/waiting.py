@@ -10,7 +10,7 @@ from .core import Engine
 from .model import Definition, Node, Route, Run
 from .plan import Step
 from .records import BackfillRecord
-from .states import ENDED, PAUSED, PENDING, QUEUED, RETRYING, RUNNING
+from .states import ENDED, PAUSED, PENDING, QUEUED, RETRYING, RUNNING, WAITING
 
 _NAMES_SHOWN = 3
 
@@ -68,8 +68,18 @@ class Reasons:
         node = self._run.nodes.get(position)
         if node is None or node.state == PENDING:
             return self._in_queue or self._for_parents(position)
+        if node.marked.held and node.state == QUEUED:
+            return Wait("held", "It is held. Release it to let it start.")
         if node.state == RETRYING:
             return _for_retry(node)
+        if node.state == WAITING:
+            return _for_gate(node)
+        if node.state == RUNNING and node.marked.unbegun:
+            return Wait("no_slot", "It is with its worker, waiting for a thread or a process.")
+        if node.route and (limit := self._engine.limits.full(node.route.limits)):
+            record = self._engine.limits.sizes.get(limit)
+            state = f"is at its limit of {record.size}" if record else "has not been given a size"
+            return Wait("limit", f"The {limit[0]} {limit[1]!r} {state}.")
         if node.route:
             if node.route not in self._by_route:
                 self._by_route[node.route] = self._for_worker(node.step)
@@ -91,7 +101,7 @@ class Reasons:
         return Wait("parent", f"Waiting for its parent{'s' * (count > 1)} {names}{more}.")
 
     def _for_worker(self, step: Step) -> Wait:
-        router, (app, job, _) = self._engine.router, step.handler
+        router, (app, job, *_) = self._engine.router, step.handler
         if slots := sum(worker.offer.slots for worker in router.able(step.handler, step.placement)):
             return Wait("no_slot", f"No free slot among the {slots} on the workers of app {app!r}.")
         if not router.connected(app):
@@ -116,6 +126,21 @@ class Reasons:
             return self._for_worker(node.step)
         need = "a second worker" if not spread.mode.master_works else "a worker that takes subtasks"
         return Wait("no_worker", f"Its subtasks need {need} of app {node.step.handler.app!r}.")
+
+
+def _for_gate(node: Node) -> Wait:
+    gate = node.step.gate
+    when = node.retry_at and from_micros(node.retry_at).isoformat(timespec="seconds")
+    if gate is None:
+        return Wait("sensor", f"Not ready yet; the next check is due at {when}.")
+    if gate.kind == "delay":
+        return Wait("delay", f"Waiting until {when}.")
+    what = {
+        "event": f"the event {gate.target!r}",
+        "approval": "approval",
+        "workflow": f"run {node.marked.child} of workflow {gate.target!r}",
+    }[gate.kind]
+    return Wait(gate.kind, f"Waiting for {what}{f', until {when}' if when else ''}.")
 
 
 def _for_retry(node: Node) -> Wait:

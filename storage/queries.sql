@@ -13,22 +13,10 @@ SET owner = $2, epoch = CASE WHEN n.epoch < $3 THEN $3 ELSE n.epoch + 1 END
 WHERE $4 OR n.owner = $2
 RETURNING id, epoch;
 
--- name: resume_counters
-SELECT {hr_counters} FROM hr_counters WHERE namespace = $1;
-
--- name: resume_files
-SELECT {hr_files} FROM hr_files WHERE namespace = $1 AND error IS NOT NULL;
-
 -- name: resume_definitions
 SELECT {hr_definitions}, hr_versions.spec
 FROM hr_definitions LEFT JOIN hr_versions USING (namespace, version)
 WHERE namespace = $1 ORDER BY hr_definitions.id;
-
--- name: resume_calendars
-SELECT {hr_calendars} FROM hr_calendars WHERE namespace = $1;
-
--- name: resume_periods
-SELECT {hr_periods} FROM hr_periods WHERE namespace = $1;
 
 -- name: resume_backfills
 SELECT {hr_backfills} FROM hr_backfills WHERE namespace = $1 AND state = 'running' ORDER BY id;

@@ -44,9 +44,9 @@ class NamespaceStore:
         if not rows:
             raise self._deposed()
         self._id, epoch = rows[0]
-        return Snapshot(
-            epoch, *[await self._read(f"resume_{part}") for part in Snapshot._fields[1:]]
-        )
+        resident = {table: await self.select(table) for table in TABLES if table.resident}
+        rest = [await self._read(f"resume_{part}") for part in Snapshot._fields[2:]]
+        return Snapshot(epoch, resident, *rest)
 
     async def commit(self, epoch: int, changes: Changes) -> None:
         if not await self._database.write(self._id, epoch, changes):

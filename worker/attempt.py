@@ -6,6 +6,7 @@ from collections.abc import Callable
 from headrace.client.wire import protocol as wire
 from headrace.dag_dsl import Context
 from headrace.dag_dsl.errors import DefinitionError
+from headrace.dag_dsl.values import encode_input
 
 from .functions import Code, Function
 from .outbox import Outbox
@@ -52,7 +53,9 @@ class Attempt:
     def end(self, verdict: Verdict) -> None:
         if self.results is not None:
             self.results.close()
-        self._on_end(wire.End(self._id, self._elapsed, *verdict))
+        context = self._context
+        passed = encode_input(context.passed) if context.passed else None
+        self._on_end(wire.End(self._id, self._elapsed, *verdict, passed, context.chosen))
 
     async def _run(self, strand: Strand, code: Code, function: Function) -> Verdict:
         if self._context.cancelled:

@@ -60,7 +60,7 @@ class Executor:
         self._imported: dict[str, Code] = {}
         name = check_name("worker", name) if name else self.id.rpartition(":")[0]
         self._offer = wire.Offer(
-            slots, [*code, *by_path], True, name, list(parse_words("label", labels)), subtasks
+            slots, [*code, *by_path], ["path"], name, list(parse_words("label", labels)), subtasks
         )
         self._threads = Threads()
         self._spreads: dict[int, Spread] = {}
@@ -103,7 +103,7 @@ class Executor:
         """Take only these jobs from now on. With none, drain."""
         kept = sorted(set(jobs).intersection(self._offer.jobs))
         self._offer = replace(
-            self._offer, slots=self._offer.slots if kept else 0, jobs=kept, paths=False
+            self._offer, slots=self._offer.slots if kept else 0, jobs=kept, kinds=[]
         )
         self.outbox.say(self._offer)
         if not kept:
@@ -151,12 +151,13 @@ class Executor:
                 raise RefusedError(f"The server refused this worker: {why}")
 
     def _start(self, start: wire.Start) -> None:
-        assert self._run
         if self._parents:
             start.parents, self._parents = self._parents + start.parents, []
         if start.attempt_id in self.running:
             return
-        context = Context(self._run, start.node, start.attempt, start.params, start.parents)
+        context = Context(
+            self._run_of(start), start.node, start.attempt, start.params, start.parents
+        )
         attempt = self.running[start.attempt_id] = Attempt(start, context, self.outbox, self._ended)
         self._with_code(
             start,
@@ -166,15 +167,22 @@ class Executor:
         )
 
     def _open(self, order: wire.Open) -> None:
-        assert self._run
         order.parents, self._parents = self._parents + order.parents, []
         if spread := self._spreads.get(order.spread):
             spread.throttle.rate = order.record_rate
             return
         spread = self._spreads[order.spread] = Spread(
-            self._run, order, self.outbox, self._threads, self._ended
+            self._run_of(order), order, self.outbox, self._threads, self._ended
         )
         self._with_code(order, spread.load)
+
+    def _run_of(self, call: wire.Call) -> RunInfo:
+        assert self._run
+        return (
+            self._run._replace(input=call.extras.input)
+            if call.extras and call.extras.input
+            else self._run
+        )
 
     def _recall(self, attempt_ids: Iterable[int]) -> None:
         for task in map(self.running.get, attempt_ids):

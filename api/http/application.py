@@ -2,9 +2,13 @@
 
 import hmac
 import logging
+import pkgutil
 import re
+from collections.abc import Iterator
 from functools import cache, partial
 from http import HTTPStatus
+from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -16,7 +20,7 @@ from headrace.dag_dsl.errors import HeadraceError
 
 from ..diagram import Diagrams
 from ..namespaces import Namespaces
-from . import gateway, openapi, routes, subtask_routes
+from . import gateway, openapi
 from .routing import DIAGRAMS, NAMESPACES, Call, Route, Routes
 
 log = logging.getLogger("headrace.http")
@@ -31,7 +35,14 @@ async def describe(_: Call) -> dict[str, Any]:
     return _document()
 
 
-ROUTES = (*routes.routes, *subtask_routes.routes, *gateway.routes, *_own)
+def _find_routes() -> Iterator[Route]:
+    """Every module here whose name ends in "routes" has some."""
+    for module in pkgutil.iter_modules([str(Path(__file__).parent)]):
+        if module.name.endswith("routes"):
+            yield from import_module(f".{module.name}", __package__).routes
+
+
+ROUTES = (*_find_routes(), *gateway.routes, *_own)
 
 
 def make_application(namespaces: Namespaces, token: str) -> web.Application:

@@ -27,7 +27,7 @@ async def heartbeat(call: Call) -> resources.Lease:
         driver.act().fleet.lose(body.worker)
         await driver.durable(lambda: None)
     else:
-        driver.engine.fleet.heard(body.worker)
+        driver.engine.fleet.heard(body.worker, (body.cpu, body.memory))
     return resources.Lease(driver.lease)
 
 

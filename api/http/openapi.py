@@ -41,6 +41,10 @@ _PARAMETERS: dict[str, tuple[dict[str, Any], str]] = {
     "count": ({"type": "integer", "minimum": 1, "maximum": 1000, "default": 5}, "How many."),
     "search": (_TEXT, "Only subtasks whose keyword, or else whose item, holds this text."),
     "number": ({"type": "integer", "minimum": 0}, "A subtask's number."),
+    "attempt": ({"type": "integer", "minimum": 0}, "Only this attempt."),
+    "subtask": ({"type": "integer", "minimum": 0}, "Only this subtask."),
+    "type": (_TEXT, "Only operations of this type, such as run.cancel."),
+    "target": (_TEXT, "Only operations on this, such as workflows/NAME or runs/ID."),
     "id": (_TEXT, "The id."),
 }
 
@@ -73,9 +77,9 @@ def _operation(route: Route, schemas: dict[Any, Any]) -> dict[str, Any]:
             return {other: {} for other in kind}
         return {media: {"schema": schemas[kind]}}
 
-    parameters = [_parameter(name, "path") for name in re.findall(r"{(\w+)}", route.path)]
+    parameters = [_parameter(route, name, "path") for name in re.findall(r"{(\w+)}", route.path)]
     for name in (*route.takes, "namespace"):
-        parameters.append(_parameter(name, "query" if name.islower() else "header"))
+        parameters.append(_parameter(route, name, "query" if name.islower() else "header"))
     collection = re.split(r"\W", route.path.removeprefix(f"{PREFIX}/"))[0]
     operation = {
         "operationId": f"{collection}.{route.handler.__name__}",
@@ -95,8 +99,8 @@ def _operation(route: Route, schemas: dict[Any, Any]) -> dict[str, Any]:
     return operation
 
 
-def _parameter(name: str, where: str) -> dict[str, Any]:
-    schema, description = _PARAMETERS[name]
+def _parameter(route: Route, name: str, where: str) -> dict[str, Any]:
+    schema, description = (route.describes or {}).get(name) or _PARAMETERS[name]
     return {
         "name": name,
         "in": where,

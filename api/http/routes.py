@@ -137,6 +137,12 @@ async def retry_run(call: Call) -> wire.Run:
     return await runs.get(run.id, wait=wait) if wait else run
 
 
+@routes.add("POST", "/runs/{id}/rerun", answer=wire.Run)
+async def rerun_run(call: Call) -> wire.Run:
+    """Run every node again. The earlier attempts stay on record."""
+    return await call.namespace.runs.rerun(call.path["id"])
+
+
 @routes.add("GET", "/runs/{id}/diagram.{format}", answer=_IMAGES)
 async def draw_run(call: Call) -> web.Response:
     """Draw a run's graph, coloured by state."""

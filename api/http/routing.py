@@ -2,7 +2,7 @@
 
 import codecs
 import math
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
@@ -40,6 +40,8 @@ class Route:
     max_body: int = MAX_BODY_BYTES
     #: Query parameters and headers, beside `namespace`.
     takes: tuple[str, ...] = ()
+    #: The JSON Schema and the description of parameters that only this route has.
+    describes: Mapping[str, tuple[dict[str, Any], str]] | None = None
 
 
 class Routes(list[Route]):
@@ -87,6 +89,9 @@ class Call:
             "cursor": self.query.get("cursor"),
             "limit": self._number("limit", int, 100, 1, MAX_LIMIT),
         }
+
+    def count(self, name: str) -> int | None:
+        return self._number(name, int, 0, 0, 2**53) if self.query.get(name) else None
 
     async def body(self, kind: type[T]) -> T:
         """The JSON body. None at all reads as `{}`."""

@@ -4,6 +4,8 @@ from headrace.engine.driver import Driver
 
 from .backfills import Backfills
 from .definitions import Definitions
+from .limits import Limits
+from .nodes import Nodes
 from .runs import Runs
 from .subtasks import Subtasks
 
@@ -15,5 +17,7 @@ class Namespace:
         self.driver = driver
         self.definitions = Definitions(driver)
         self.runs = Runs(driver)
+        self.nodes = Nodes(driver)
+        self.limits = Limits(driver)
         self.subtasks = Subtasks(driver)
         self.backfills = Backfills(driver)

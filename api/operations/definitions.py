@@ -15,6 +15,7 @@ from headrace.engine.driver import Driver
 from headrace.engine.model import Definition
 
 from .. import definition_views, views
+from . import audit
 from .common import parse_cursor
 
 _MAX_PATH_BYTES = 2000
@@ -45,7 +46,10 @@ class Definitions:
     async def switch(self, key: Key, *, enabled: bool) -> wire.DefinitionDetail:
         """Let the schedule and events start runs, or stop them. This outlasts any apply."""
         engine = self._driver.act()
-        engine.scheduler.switch(engine.catalog.find(key), enabled=enabled)
+        definition, kind = engine.catalog.find(key), "enable" if enabled else "disable"
+        sides = {"enabled": definition.enabled}, {"enabled": enabled}
+        engine.scheduler.switch(definition, enabled=enabled)
+        audit.record(engine, f"definition.{kind}", audit.target_of(*key), *sides)
         return await self.get(key)
 
     async def calendars(self) -> wire.Page[CalendarSpec]:

@@ -9,9 +9,10 @@ from headrace.engine.driver import Driver
 from headrace.engine.model import Run
 from headrace.engine.progress import attach
 from headrace.engine.records import NodeRecord, ParcelRecord, Parts, RunRecord, SpreadRecord
-from headrace.engine.states import CANCELLED, FAILED, QUEUED
+from headrace.engine.states import CANCELLED, FAILED, PENDING, QUEUED
 
 from .. import views
+from . import audit
 from .common import parse_id
 
 
@@ -50,14 +51,28 @@ class Finder:
 
     async def change(
         self,
+        kind: str,
         run_id: str,
         event: Callable[[Engine, Run], None],
         *,
+        node: str | None = None,
         revive: bool = False,
         latest: bool = False,
     ) -> wire.Run:
-        """Apply an event to a run. With `revive`, a run that has ended is first loaded whole."""
-        number, driver = parse_id("run", run_id), self._driver
+        """Apply an event to a run, and record it as an operation of this kind.
+
+        With `revive`, a run that has ended is first loaded whole."""
+        number, driver, actor = parse_id("run", run_id), self._driver, audit.actor.get()
+
+        def state(run: Run) -> dict[str, str | None]:
+            if node is None:
+                return {"state": run.state}
+            found = run.nodes.get(run.plan.position(node))
+            return {
+                "node": node,
+                "state": found.state if found else PENDING,
+                "result": found.result if found else None,
+            }
 
         async def errand() -> "Run | None":
             run = await self.find(number)
@@ -69,7 +84,9 @@ class Finder:
                     run.plan = driver.act().latest_plan(run)
                     run.version = run.plan.version
                 driver.act().admission.progress.restore(run, parts)
+            before = state(run)
             event(driver.act(), run)
+            audit.record(driver.engine, kind, f"runs/{number}", before, state(run), by=actor)
             return run
 
         while not await driver.between_commits(errand):

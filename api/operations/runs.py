@@ -46,7 +46,7 @@ class Runs:
         driver.check_backlog()
         text = "{}" if input is None else values.encode_input(input)
         when = None if data_time is None else self._instant(key, data_time)
-        if token is None:
+        if token is None or driver.engine.catalog.find(key).plan.one_way:
             return await self._follow(driver.act().trigger(key, text, when, None, shards), wait)
 
         async def once() -> int:
@@ -69,12 +69,21 @@ class Runs:
 
         async def once() -> wire.Page[wire.RunSummary]:
             runs, fresh = [], []
-            for listener in driver.engine.events.listeners(name):
+            try:
+                listeners = driver.engine.events.listeners(name)
+            except NotFoundError:
+                if not driver.engine.gates.awaits(name):
+                    raise
+                listeners = []
+            for listener in listeners:
                 if known := stored and await driver.store.run_for_token(listener.id, stored):
                     runs.append(await self._finder.find(known))
                 else:
                     fresh.append(listener.key)
-            runs += driver.act().post_event(fresh, text, stored)
+            engine = driver.act()
+            # A repeat must not pass for a second event with the runs that the first one started.
+            waiting = [] if runs else engine.gates.deliver(name, text)
+            runs += engine.post_event(fresh, text, stored) + waiting
             return await driver.durable(
                 lambda: wire.Page([views.run_summary(run, run.of) for run in runs])
             )
@@ -93,19 +102,35 @@ class Runs:
     async def cancel(self, run_id: str) -> wire.Run:
         """End a run now, and tell the workers to stop its attempts."""
         return await self._finder.change(
-            run_id, lambda engine, run: engine.admission.cancel(run, "Cancelled on request.")
+            "run.cancel",
+            run_id,
+            lambda engine, run: engine.admission.cancel(run, "Cancelled on request."),
         )
 
     async def pause(self, run_id: str) -> wire.Run:
-        return await self._finder.change(run_id, lambda engine, run: engine.control.pause(run))
+        return await self._finder.change(
+            "run.pause", run_id, lambda engine, run: engine.control.pause(run)
+        )
 
     async def resume(self, run_id: str) -> wire.Run:
-        return await self._finder.change(run_id, lambda engine, run: engine.control.resume(run))
+        return await self._finder.change(
+            "run.resume", run_id, lambda engine, run: engine.control.resume(run)
+        )
 
     async def retry(self, run_id: str, *, latest: bool = False) -> wire.Run:
         """Go on from the nodes that did not succeed; with `latest`, under their newest options."""
         return await self._finder.change(
-            run_id, lambda engine, run: engine.control.retry(run), revive=True, latest=latest
+            "run.retry",
+            run_id,
+            lambda engine, run: engine.control.retry(run),
+            revive=True,
+            latest=latest,
+        )
+
+    async def rerun(self, run_id: str) -> wire.Run:
+        """Run every node again. The earlier attempts stay on record."""
+        return await self._finder.change(
+            "run.rerun", run_id, lambda engine, run: engine.control.rerun(run), revive=True
         )
 
     async def page(
@@ -162,6 +187,10 @@ class Runs:
     async def _follow(self, run: Run, wait: float | None) -> wire.Run:
         if wait == 0:
             return await self._driver.durable(lambda: self._finder.view(run))
+        if run.plan.one_way:
+            with self._driver.watching(run.id) as ending:
+                await within(wait, ending)
+            return self._finder.view(run)
         try:
             return await self.get(str(run.id), wait=wait)
         except NotFoundError:

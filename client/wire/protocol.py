@@ -11,6 +11,8 @@ import msgspec
 from msgspec import Meta, Struct, field
 
 from headrace.dag_dsl.mode_spec import ModeSpec
+from headrace.dag_dsl.runner_spec import RunnerSpec
+from headrace.dag_dsl.spec import Isolation
 
 VERSION = 1
 MAX_MESSAGE_BYTES = 16 * 1024 * 1024
@@ -50,7 +52,8 @@ class Offer(Item):
 
     slots: Annotated[int, Meta(ge=0, le=MAX_SLOTS)]
     jobs: list[str]
-    paths: bool
+    #: The types of job that it takes whatever their names: "path", "script", "http".
+    kinds: list[str]
     name: str = ""
     labels: list[str] = field(default_factory=list)
     subtasks: bool = True
@@ -88,12 +91,36 @@ class End(Report):
     error: str | None = None
     traceback: str | None = None
     final: bool = False
+    #: A JSON object of the input values that it sets for the nodes after it.
+    passed: str | None = None
+    #: The children that go on, if it has picked among them.
+    branch: list[str] | None = None
+    #: It never began, so another worker may have it.
+    handed_back: bool = False
 
 
 class Part(Report):
     """A report before the end. An attempt numbers its parts from 1."""
 
     number: Count
+
+
+class Log(Part):
+    """Lines that an attempt, or one subtask of a parcel, has written: time, source and text."""
+
+    subtask: Count | None
+    lines: list[tuple[Count, str, str]]
+
+
+class Progress(Part):
+    fraction: Annotated[float, Meta(ge=0, le=1)] | None
+    note: str | None
+
+
+class Clock(Part):
+    """An attempt is waiting in the worker, or has now begun. Its timeout counts from then."""
+
+    running: bool
 
 
 class Emit(Part):
@@ -157,12 +184,22 @@ class Upstream(Item):
     parents: list[Parent]
 
 
+class Extras(Struct, omit_defaults=True):
+    isolation: Isolation | None = None
+    timeout: float | None = None
+    runner: RunnerSpec | None = None
+    #: The run's input with what earlier nodes have set, in place of the run's own.
+    input: str | None = None
+
+
 class Call(Item):
     node: str
     job: str
     path: str
     params: str
     parents: list[Parent]
+    #: Null for a function with none of these.
+    extras: Extras | None
 
 
 class Start(Call):
@@ -248,7 +285,9 @@ class Refusal(Item):
     why: str
 
 
-FromWorker: TypeAlias = Hello | Offer | Fetch | End | Emit | Children | Done | Checkpoint
+FromWorker: TypeAlias = (
+    Hello | Offer | Fetch | End | Log | Progress | Clock | Emit | Children | Done | Checkpoint
+)
 FromServer: TypeAlias = (
     Welcome
     | Run

@@ -7,8 +7,9 @@ from msgspec import Struct
 
 from headrace.dag_dsl import errors
 from headrace.dag_dsl.mode_spec import ModeSpec, Placement
+from headrace.dag_dsl.runner_spec import RunnerSpec
 from headrace.dag_dsl.schedule_spec import ScheduleSpec
-from headrace.dag_dsl.spec import Source
+from headrace.dag_dsl.spec import GateSpec, Source
 
 T = TypeVar("T")
 
@@ -30,12 +31,13 @@ class Waiting(Struct, gc=False):
 
 
 class Attempt(Struct, gc=False):
-    """An attempt that failed and was followed by another."""
+    """An attempt that was followed by another."""
 
     attempt: int
     worker: str | None
     started_at: datetime | None
     ended_at: datetime | None
+    result: str | None
     error: str | None
     traceback: str | None
 
@@ -105,6 +107,12 @@ class Node(Struct, gc=False):
     ended_at: datetime | None = None
     waiting: Waiting | None = None
     subtasks: SubtaskCounts | None = None
+    #: What the job last reported, from 0 to 1, and its note.
+    progress: float | None = None
+    note: str | None = None
+    held: bool = False
+    #: The run of the workflow that this node stands for.
+    child_run: str | None = None
 
 
 class RunSummary(Struct):
@@ -116,9 +124,11 @@ class RunSummary(Struct):
     job: str | None
     version: str
     state: str
-    #: What started it: api, schedule, catch_up, backfill, event or after.
+    #: What started it: api, schedule, catch_up, backfill, event, after or parent.
     trigger: str
     backfill: str | None
+    #: The run that this one is a node of.
+    parent: str | None
     scheduled_time: datetime
     data_time: datetime
     created_at: datetime
@@ -166,6 +176,8 @@ class Definition(Struct):
     after: list[str]
     per: str | None
     on_event: list[str]
+    group: str | None
+    tags: list[str]
 
 
 class DefinedNode(Struct):
@@ -186,6 +198,16 @@ class DefinedNode(Struct):
     timeout: float | None
     mode: ModeSpec | None
     placement: Placement | None
+    #: "function", "path", "script", "http" or "xxl"; or what a gate waits for.
+    type: str
+    runner: RunnerSpec | None
+    gate: GateSpec | None
+    isolation: str | None
+    when: str
+    pool: str | None
+    priority: int | None
+    poll_interval: float | None
+    deadline: float | None
 
 
 class Period(Struct):
@@ -197,6 +219,11 @@ class Period(Struct):
 
 class DefinitionDetail(Definition):
     nodes: dict[str, DefinedNode]
+    input_schema: dict[str, Any] | None
+    timeout: float | None
+    fail_fast: bool
+    #: For a one-way job, how many runs have ended in each state.
+    counters: dict[str, int] | None
     next_fire_times: list[datetime]
     #: The latest hundred, newest first.
     periods: list[Period]
@@ -255,6 +282,11 @@ class Worker(Struct):
     #: Zero while it drains.
     slots: int
     busy: int
+    cpu: float
+    memory: float
+    #: The jobs that it has, and the types of job that it takes whatever their names.
+    jobs: list[str]
+    kinds: list[str]
 
 
 class LoadError(Struct):
@@ -301,11 +333,63 @@ class Applied(Struct):
     errors: dict[str, str]
 
 
+class Log(Struct):
+    """A part of a node's log. `next` is the cursor to go on from, or null if it is whole."""
+
+    items: "list[LogLine]"
+    next: str | None
+
+
+class LogLine(Struct, gc=False):
+    at: datetime
+    attempt: int
+    subtask: int | None
+    #: "stdout", "stderr", or a level such as "INFO".
+    source: str
+    text: str
+
+
+class Marking(Struct, forbid_unknown_fields=True):
+    result: Any = None
+
+
+class Decision(Struct, forbid_unknown_fields=True):
+    note: str | None = None
+
+
+class Limit(Struct):
+    """A pool, or the cap of an app."""
+
+    kind: str
+    name: str
+    size: int
+    running: int
+
+
+class Size(Struct, forbid_unknown_fields=True):
+    size: int
+
+
+class Operation(Struct):
+    """Who changed what, and when."""
+
+    id: str
+    at: datetime
+    actor: str
+    type: str
+    target: str
+    before: Any
+    after: Any
+
+
 class Heartbeat(Struct, forbid_unknown_fields=True):
     """Vouches for a worker's process, or reports that it is `gone`."""
 
     worker: str
     gone: bool = False
+    #: The shares of its processor and of its host's memory in use, from 0 to 1.
+    cpu: float = 0.0
+    memory: float = 0.0
 
 
 class Lease(Struct):

@@ -31,7 +31,8 @@ class Definitions:
         owners: list[Workflow | AnyJob] = [*self.workflows, *self.jobs]
         calendars = dict.fromkeys(calendar for owner in owners for calendar in owner.calendars)
         specs = tuple(spec for spec, _ in self.located())
-        return Source(path, specs, tuple(calendar.spec for calendar in calendars))
+        limits = tuple({limit: None for owner in owners for limit in owner.limits})
+        return Source(path, specs, tuple(calendar.spec for calendar in calendars), limits=limits)
 
     def located(self) -> Iterator[tuple[Spec, Origin]]:
         """Each spec, and where it was defined."""
@@ -83,7 +84,7 @@ def gather(objects: Iterable[object], jobs_of: Callable[[App], Iterable[AnyJob]]
     return Definitions(
         [workflows[key] for key in sorted(workflows)],
         [jobs[key] for key in sorted(jobs)],
-        sorted(apps),
+        sorted(apps - {""}),
     )
 
 
@@ -108,6 +109,6 @@ def _walk(objects: Iterable[object]) -> Iterator[Workflow | App | AnyJob]:
             items = next(base for base in _COLLECTIONS if issubclass(kind, base)).__iter__(value)
         else:
             yield value
-            continue
+            items = value.subflows if issubclass(kind, Workflow) else ()
         # What the collector doesn't track holds no instance, so plain data is passed at C speed.
         stack.extend(filter(gc.is_tracked, items))

@@ -108,6 +108,8 @@ CREATE TABLE hr_runs (
     urgent BOOLEAN NOT NULL,
     shards TEXT,
     paused_at BIGINT,
+    parent BIGINT,
+    deadline BIGINT,
     started BIGINT,
     ended BIGINT,
     reason TEXT,
@@ -138,6 +140,7 @@ CREATE TABLE hr_nodes (
     result TEXT,
     error TEXT,
     traceback TEXT,
+    marks TEXT,
     PRIMARY KEY (namespace, run_id, position)
 ) /* clustered */;
 
@@ -149,10 +152,47 @@ CREATE TABLE hr_attempts (
     worker TEXT,
     started BIGINT,
     ended BIGINT,
+    result TEXT,
     error TEXT,
     traceback TEXT,
     PRIMARY KEY (namespace, run_id, position, attempt)
 ) /* clustered */;
+
+CREATE TABLE hr_logs (
+    namespace BIGINT NOT NULL,
+    run_id BIGINT NOT NULL,
+    position BIGINT NOT NULL,
+    id BIGINT NOT NULL,
+    attempt BIGINT NOT NULL,
+    subtask BIGINT,
+    lines TEXT NOT NULL,
+    PRIMARY KEY (namespace, run_id, position, id)
+);
+CREATE INDEX hr_logs_by_subtask ON hr_logs (namespace, run_id, position, subtask, id)
+WHERE subtask IS NOT NULL;
+
+CREATE TABLE hr_limits (
+    namespace BIGINT NOT NULL,
+    kind TEXT NOT NULL,
+    name TEXT NOT NULL,
+    size BIGINT NOT NULL,
+    declared BIGINT,
+    PRIMARY KEY (namespace, kind, name)
+) /* clustered */;
+
+CREATE TABLE hr_operations (
+    namespace BIGINT NOT NULL,
+    id BIGINT NOT NULL,
+    actor TEXT NOT NULL,
+    kind TEXT NOT NULL,
+    target TEXT NOT NULL,
+    at BIGINT NOT NULL,
+    before TEXT,
+    after TEXT,
+    PRIMARY KEY (namespace, id)
+);
+CREATE INDEX hr_operations_by_kind ON hr_operations (namespace, kind, id);
+CREATE INDEX hr_operations_by_target ON hr_operations (namespace, target, id);
 
 CREATE TABLE hr_spreads (
     namespace BIGINT NOT NULL,

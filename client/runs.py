@@ -1,4 +1,4 @@
-"""The operations of the HTTP API, as coroutines."""
+"""The calls that start, read and steer runs and backfills."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from headrace.dag_dsl import values
 from headrace.dag_dsl.spec import Source
 
+from .blocking import Blocking, blocking
 from .transport import Transport
 from .wire import resources as wire
 
@@ -17,14 +18,14 @@ Ending = TypeVar("Ending", wire.Run, wire.Backfill)
 _LONG_POLL = 50.0
 
 
-class AsyncClient(Transport):
-    """A client of one namespace. A `name` is a workflow's or, given an `app`, a job's."""
+class RunCalls(Transport):
+    """A `name` is a workflow's or, given an `app`, a job's."""
 
     async def apply(self, sources: Sequence[Source], root: str | None = None) -> wire.Applied:
         return await self._json(wire.Applied, "POST", "apply", body=wire.Apply([*sources], root))
 
     async def definition(self, name: str, *, app: str | None = None) -> wire.DefinitionDetail:
-        return await self._json(wire.DefinitionDetail, "GET", *_path(name, app))
+        return await self._json(wire.DefinitionDetail, "GET", *path_of(name, app))
 
     async def trigger(
         self,
@@ -40,9 +41,9 @@ class AsyncClient(Transport):
         """Start a run. With `wait`, return when it ends or after that many seconds."""
         return await self._json(
             wire.Run,
-            *("POST", *_path(name, app), "runs"),
+            *("POST", *path_of(name, app), "runs"),
             body=wire.Trigger(
-                _checked(input), None if data_time is None else str(data_time), shards
+                checked_input(input), None if data_time is None else str(data_time), shards
             ),
             headers=_idempotent(idempotency_key),
             wait=wait,
@@ -84,6 +85,17 @@ class AsyncClient(Transport):
         """Go on from the nodes that did not succeed; with `latest`, under their newest options."""
         return await self._json(wire.Run, "POST", "runs", run_id, "retry", body=wire.Retry(latest))
 
+    async def rerun(self, run_id: str) -> wire.Run:
+        """Run every node again. The earlier attempts stay on record."""
+        return await self._json(wire.Run, "POST", "runs", run_id, "rerun")
+
+    async def attempts(
+        self, run_id: str, node: str, *, limit: int = 100, cursor: str | None = None
+    ) -> wire.Page[wire.Attempt]:
+        """A node's attempts before its latest, oldest first."""
+        path = "runs", run_id, "nodes", node, "attempts"
+        return await self._json(wire.Page[wire.Attempt], "GET", *path, limit=limit, cursor=cursor)
+
     async def subtasks(
         self,
         run_id: str,
@@ -119,10 +131,10 @@ class AsyncClient(Transport):
         return (await self._json(wire.Page[wire.Worker], "GET", "workers")).items
 
     async def enable(self, name: str, *, app: str | None = None) -> wire.DefinitionDetail:
-        return await self._json(wire.DefinitionDetail, "POST", *_path(name, app), "enable")
+        return await self._json(wire.DefinitionDetail, "POST", *path_of(name, app), "enable")
 
     async def disable(self, name: str, *, app: str | None = None) -> wire.DefinitionDetail:
-        return await self._json(wire.DefinitionDetail, "POST", *_path(name, app), "disable")
+        return await self._json(wire.DefinitionDetail, "POST", *path_of(name, app), "disable")
 
     async def start_backfill(
         self,
@@ -139,9 +151,9 @@ class AsyncClient(Transport):
     ) -> wire.Backfill:
         """One run a day at `time` or, without it, one for each tick of the schedule."""
         body = wire.BackfillRequest(
-            str(start), str(end), time, parallelism, depends_on_past, _checked(input), dry_run
+            str(start), str(end), time, parallelism, depends_on_past, checked_input(input), dry_run
         )
-        return await self._json(wire.Backfill, "POST", *_path(name, app), "backfills", body=body)
+        return await self._json(wire.Backfill, "POST", *path_of(name, app), "backfills", body=body)
 
     async def backfill(self, backfill_id: str, *, wait: float = 0) -> wire.Backfill:
         return await self._long_poll(wire.Backfill, wait, "backfills", backfill_id)
@@ -160,7 +172,7 @@ class AsyncClient(Transport):
         page = await self._json(
             wire.Page[wire.RunSummary],
             *("POST", "events", name),
-            body=_checked(payload),
+            body=checked_input(payload),
             headers=_idempotent(idempotency_key),
         )
         return page.items
@@ -174,7 +186,34 @@ class AsyncClient(Transport):
                 return found
 
 
-def _checked(input: Mapping[str, Any] | None) -> dict[str, Any] | None:
+class BlockingRunCalls(Blocking):
+    apply = blocking(RunCalls.apply)
+    definition = blocking(RunCalls.definition)
+    trigger = blocking(RunCalls.trigger)
+    run = blocking(RunCalls.run)
+    wait = blocking(RunCalls.wait)
+    runs = blocking(RunCalls.runs)
+    cancel = blocking(RunCalls.cancel)
+    diagram = blocking(RunCalls.diagram)
+    workers = blocking(RunCalls.workers)
+    enable = blocking(RunCalls.enable)
+    disable = blocking(RunCalls.disable)
+    start_backfill = blocking(RunCalls.start_backfill)
+    backfill = blocking(RunCalls.backfill)
+    cancel_backfill = blocking(RunCalls.cancel_backfill)
+    post_event = blocking(RunCalls.post_event)
+    pause = blocking(RunCalls.pause)
+    resume = blocking(RunCalls.resume)
+    retry = blocking(RunCalls.retry)
+    subtasks = blocking(RunCalls.subtasks)
+    subtask = blocking(RunCalls.subtask)
+    retry_subtask = blocking(RunCalls.retry_subtask)
+    set_record_rate = blocking(RunCalls.set_record_rate)
+    rerun = blocking(RunCalls.rerun)
+    attempts = blocking(RunCalls.attempts)
+
+
+def checked_input(input: Mapping[str, Any] | None) -> dict[str, Any] | None:
     """The encoder alone would turn NaN into null."""
     return None if input is None else values.decode(values.encode_input(input))
 
@@ -183,5 +222,5 @@ def _idempotent(key: str | None) -> dict[str, str]:
     return {} if key is None else {"Idempotency-Key": values.check_name("idempotency key's", key)}
 
 
-def _path(name: str, app: str | None) -> tuple[str, ...]:
+def path_of(name: str, app: str | None) -> tuple[str, ...]:
     return ("jobs", app, name) if app else ("workflows", name)

@@ -1,0 +1,42 @@
+"""The two clients, each made of the calls on every subject."""
+
+from pathlib import Path
+from typing import Self
+
+from .loop_thread import LoopThread
+from .nodes import BlockingNodeCalls, NodeCalls
+from .runs import BlockingRunCalls, RunCalls
+
+
+class AsyncClient(
+    RunCalls,
+    NodeCalls,
+):
+    """A client of one namespace. Close it, or use it in `async with`."""
+
+
+class Client(
+    BlockingRunCalls,
+    BlockingNodeCalls,
+):
+    """A client of one namespace, which threads may share. Close it, or use it in `with`."""
+
+    def __init__(
+        self,
+        url: str | None = None,
+        *,
+        token: str | None = None,
+        namespace: str | None = None,
+        home: Path | str | None = None,
+    ) -> None:
+        self._client = AsyncClient(url, token=token, namespace=namespace, home=home)
+        self._loop = LoopThread()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._loop.close(self._client.close)
