@@ -90,7 +90,7 @@ def test_the_openapi_document_is_valid_and_has_every_route(stage):
 
 
 def test_a_trigger_answers_with_the_documented_run(stage, app):
-    given = {"long": 2**70, "text": "a\x00北", "none": None}
+    given = {"long": 2**53, "text": "a\x00北", "none": None}
     answer = stage.http("POST", TRIGGER, {"input": given, "data_time": "2023-7-13 08:00:00+08:00"})
     run = answer.json
     assert (answer.status, run["workflow"], run["state"]) == (201, "flow", "running")
@@ -307,7 +307,7 @@ def connect(http, stage, **details):
 
 
 def hello(version=protocol.VERSION):
-    offer = protocol.Offer(1, ["head", "tail"], False)
+    offer = protocol.Offer(1, ["head", "tail"], [])
     return msgspec.json.encode([protocol.Hello(version, "by hand", "shop", offer, [], [])])
 
 

@@ -44,7 +44,9 @@ def node(state="succeeded", start=None, end=None, **fields):
 def run_of(nodes, state="succeeded"):
     ended = None if state == "running" else START + timedelta(seconds=75)
     times = (START, START, START, START, ended)
-    return Run("r-42", "flow", None, None, "v", state, "api", *times, None, {}, None, nodes)
+    return Run(
+        "r-42", "flow", None, None, "v", state, "api", None, None, *times, None, {}, None, nodes
+    )
 
 
 def fan(count):

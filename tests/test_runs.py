@@ -136,7 +136,7 @@ def test_cancel_stops_the_attempt_frees_its_slot_and_starts_the_next_run(stage, 
     assert stage.client.wait(following.id).state == "succeeded"
     assert stage.client.cancel(stuck.id) == cancelled
     assert stage.busy() == 0
-    with pytest.raises(ConflictError, match="already succeeded"):
+    with pytest.raises(ConflictError, match="ended as succeeded"):
         stage.client.cancel(following.id)
 
 

@@ -10,7 +10,14 @@ import pytest
 
 from headrace.dag_dsl import App, Workflow
 from headrace.dag_dsl.errors import ConflictError, DefinitionError, UnavailableError
-from headrace.engine.records import TABLES, CounterRecord, DeposedError, NodeRecord, RunRecord
+from headrace.engine.records import (
+    TABLES,
+    Changes,
+    CounterRecord,
+    DeposedError,
+    NodeRecord,
+    RunRecord,
+)
 from headrace.storage import NamespaceStore, connect, namespaces
 from tests.support.ports import free_port
 from tests.support.site import kill, node_in, results
@@ -34,11 +41,19 @@ async def opened(target):
 
 
 def run_row(number, state="running", definition=1):
-    return (number, definition, "v", state, "api", "{}", 1, 2, "UTC", 3, None, None, None)
+    return RunRecord.table.row(
+        RunRecord(number, definition, "v", state, "api", "{}", 1, 2, "UTC", 3)
+    )
 
 
 def node_row(run_id, result=None):
-    return (run_id, 0, "running", 1, 2**62, 0, "工人", 1, None, None, result, None, None)
+    return NodeRecord.table.row(
+        NodeRecord(run_id, 0, "running", attempt_id=2**62, worker="工人", result=result)
+    )
+
+
+def writing(tables):
+    return Changes(tables, {})
 
 
 def rows(found):
@@ -50,20 +65,24 @@ async def test_what_is_committed_is_there_after_reopening(target):
     async with opened(target) as database:
         store = NamespaceStore(database, "北")
         first = (await store.acquire()).epoch
-        await store.commit(first, {RunRecord.table: runs, NodeRecord.table: [node_row(1)]})
+        await store.commit(first, writing({RunRecord.table: runs, NodeRecord.table: [node_row(1)]}))
         for result in (None, '"😀 \' {a,b} NULL"'):
-            await store.commit(first, {NodeRecord.table: [node_row(2, result)]})
+            await store.commit(first, writing({NodeRecord.table: [node_row(2, result)]}))
     async with opened(target) as database:
         store, other = NamespaceStore(database, "北"), NamespaceStore(database, "other")
         snapshot = await store.acquire()
         assert snapshot.epoch > first
-        assert (rows(snapshot.running), rows(snapshot.queued)) == ([runs[1]], [(1, 2)])
+        assert (rows(snapshot.runs), rows(snapshot.queued)) == ([runs[1]], [(1, 2)])
         assert rows(snapshot.nodes) == [node_row(2, result)]
         assert rows(await store.queued(1, 1)) == [runs[2]]
-        assert rows(await store.runs(definition=1, state="queued", before=4, limit=9)) == [runs[2]]
-        assert not any((await other.acquire())[1:])
-        assert await other.run(1) is None
+        assert rows(
+            await store.newest(RunRecord.table, definition=1, state="queued", before=4, limit=9)
+        ) == [runs[2]]
+        assert not any((await other.acquire())[2:])
+        assert await other.row(RunRecord.table, 1) is None
         assert set(await namespaces(database)) == {"北", "other"}
+        await store.commit(snapshot.epoch, Changes({}, {NodeRecord.table: [(2, 0)]}))
+        assert [row[0] for row in await store.select(NodeRecord.table)] == [1]
 
 
 async def test_every_record_matches_its_table(target):
@@ -78,10 +97,10 @@ async def test_a_batch_with_one_bad_row_writes_nothing(target):
         epoch = (await store.acquire()).epoch
         good = {RunRecord.table: [run_row(1)]}
         with pytest.raises(UnavailableError):
-            await store.commit(epoch, good | {CounterRecord.table: [("id", None)]})
-        assert await store.run(1) is None
-        await store.commit(epoch, good)
-        assert await store.run(1)
+            await store.commit(epoch, writing(good | {CounterRecord.table: [("id", None)]}))
+        assert await store.row(RunRecord.table, 1) is None
+        await store.commit(epoch, writing(good))
+        assert await store.row(RunRecord.table, 1)
 
 
 async def test_a_replaced_owner_can_neither_write_nor_come_back(target):
@@ -90,10 +109,10 @@ async def test_a_replaced_owner_can_neither_write_nor_come_back(target):
         epoch = (await old.acquire()).epoch
         await new.acquire()
         with pytest.raises(DeposedError):
-            await old.commit(epoch, {RunRecord.table: [run_row(1)]})
+            await old.commit(epoch, writing({RunRecord.table: [run_row(1)]}))
         with pytest.raises(DeposedError):
             await old.acquire()
-        assert await new.run(1) is None
+        assert await new.row(RunRecord.table, 1) is None
 
 
 async def test_a_database_newer_than_the_code_is_refused(target):
