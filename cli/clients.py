@@ -13,43 +13,9 @@ from .remote import by_name, patiently, with_client
 if TYPE_CHECKING:
     from headrace.client import AsyncClient
 
-_NAMES_SHOWN = 50
 _idempotency_key = option(
     "--idempotency-key", metavar="KEY", help="The same key gives the same run."
 )
-
-
-@click.command()
-@options.path
-@options.load_timeout
-@options.as_json
-@with_client
-async def apply(client: "AsyncClient", path: Path, load_timeout: float, as_json: bool) -> None:
-    """Publish the workflows and jobs in a file or folder.
-
-    A file that fails to load changes nothing; the others are still published.
-    """
-    from headrace.dag_dsl.loading import Project, scan
-
-    from . import display
-
-    sources = await scan(Project(path), timeout=load_timeout)
-    applied = await client.apply(sources, str(path.resolve()))
-    changes = [f"Created {name}" for name in applied.created]
-    changes += [f"Updated {name}" for name in applied.updated]
-    if as_json:
-        display.print_json(applied)
-    else:
-        for change in changes if len(changes) <= _NAMES_SHOWN else ():
-            click.echo(change)
-        counts = map(len, (applied.created, applied.updated, applied.unchanged))
-        click.echo("{:,} new, {:,} changed, {:,} unchanged.".format(*counts))
-    if not (changes or applied.unchanged or applied.errors):
-        applied.warnings.append(f"{path} has no workflow or job under a top-level name.")
-    for kind, messages in (("Warning", applied.warnings), ("Error", applied.errors.values())):
-        for message in dict.fromkeys(messages):
-            click.echo(display.plain(f"{kind}: {message}"), err=True)
-    sys.exit(bool(applied.errors))
 
 
 @click.command()
@@ -109,4 +75,4 @@ async def event(
         click.echo(f"Run {run.id} of {display.label(run)}: {run.state}. {run.reason or ''}".strip())
 
 
-COMMANDS = (apply, trigger, event)
+COMMANDS = (trigger, event)

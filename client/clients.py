@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Self
 
+from .definitions import BlockingDefinitionCalls, DefinitionCalls
 from .loop_thread import LoopThread
 from .nodes import BlockingNodeCalls, NodeCalls
 from .runs import BlockingRunCalls, RunCalls
@@ -10,6 +11,7 @@ from .runs import BlockingRunCalls, RunCalls
 
 class AsyncClient(
     RunCalls,
+    DefinitionCalls,
     NodeCalls,
 ):
     """A client of one namespace. Close it, or use it in `async with`."""
@@ -17,6 +19,7 @@ class AsyncClient(
 
 class Client(
     BlockingRunCalls,
+    BlockingDefinitionCalls,
     BlockingNodeCalls,
 ):
     """A client of one namespace, which threads may share. Close it, or use it in `with`."""

@@ -1,13 +1,12 @@
 """The calls that start, read and steer runs and backfills."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from datetime import date, datetime
 from time import monotonic
 from typing import Any, TypeVar
 
 from headrace.dag_dsl import values
-from headrace.dag_dsl.spec import Source
 
 from .blocking import Blocking, blocking
 from .transport import Transport
@@ -20,12 +19,6 @@ _LONG_POLL = 50.0
 
 class RunCalls(Transport):
     """A `name` is a workflow's or, given an `app`, a job's."""
-
-    async def apply(self, sources: Sequence[Source], root: str | None = None) -> wire.Applied:
-        return await self._json(wire.Applied, "POST", "apply", body=wire.Apply([*sources], root))
-
-    async def definition(self, name: str, *, app: str | None = None) -> wire.DefinitionDetail:
-        return await self._json(wire.DefinitionDetail, "GET", *path_of(name, app))
 
     async def trigger(
         self,
@@ -130,12 +123,6 @@ class RunCalls(Transport):
     async def workers(self) -> list[wire.Worker]:
         return (await self._json(wire.Page[wire.Worker], "GET", "workers")).items
 
-    async def enable(self, name: str, *, app: str | None = None) -> wire.DefinitionDetail:
-        return await self._json(wire.DefinitionDetail, "POST", *path_of(name, app), "enable")
-
-    async def disable(self, name: str, *, app: str | None = None) -> wire.DefinitionDetail:
-        return await self._json(wire.DefinitionDetail, "POST", *path_of(name, app), "disable")
-
     async def start_backfill(
         self,
         name: str,
@@ -187,8 +174,6 @@ class RunCalls(Transport):
 
 
 class BlockingRunCalls(Blocking):
-    apply = blocking(RunCalls.apply)
-    definition = blocking(RunCalls.definition)
     trigger = blocking(RunCalls.trigger)
     run = blocking(RunCalls.run)
     wait = blocking(RunCalls.wait)
@@ -196,8 +181,6 @@ class BlockingRunCalls(Blocking):
     cancel = blocking(RunCalls.cancel)
     diagram = blocking(RunCalls.diagram)
     workers = blocking(RunCalls.workers)
-    enable = blocking(RunCalls.enable)
-    disable = blocking(RunCalls.disable)
     start_backfill = blocking(RunCalls.start_backfill)
     backfill = blocking(RunCalls.backfill)
     cancel_backfill = blocking(RunCalls.cancel_backfill)

@@ -7,53 +7,22 @@ from aiohttp import web
 
 from headrace.client.wire import resources as wire
 from headrace.dag_dsl.errors import DefinitionError, NotFoundError
-from headrace.dag_dsl.schedule_spec import CalendarSpec
 from headrace.dag_dsl.spec import Key
 from headrace.engine.plan import Plan
 
 from ..diagram import FORMATS
 from ..fire_times import fire_times
+from .definition_routes import of_definitions
 from .routing import DIAGRAMS, Call, Routes
 
 routes = Routes()
 
-MAX_APPLY_BYTES = 256 * 1024 * 1024
 _PAGING = ("cursor", "limit")
 _WHICH = ("workflow", "app", "job")
 _IMAGES = tuple(FORMATS.values())
 
 
-def _of_definitions(suffix: str = "") -> tuple[str, str]:
-    return f"/workflows/{{name}}{suffix}", f"/jobs/{{app}}/{{name}}{suffix}"
-
-
-@routes.add("POST", "/apply", answer=wire.Applied, body=wire.Apply, max_body=MAX_APPLY_BYTES)
-async def apply(call: Call) -> wire.Applied:
-    """Publish what files define, in one commit."""
-    body = await call.body(wire.Apply)
-    return await (await call.new_or_old_namespace()).definitions.apply(body.sources, body.root)
-
-
-@routes.add("GET", "/load-errors", answer=wire.Page[wire.LoadError])
-async def list_load_errors(call: Call) -> wire.Page[wire.LoadError]:
-    """List the files that failed to load."""
-    return await call.namespace.definitions.load_errors()
-
-
-@routes.add("GET", "/workflows", "/jobs", answer=wire.Page[wire.Definition], takes=_PAGING)
-async def list_definitions(call: Call) -> wire.Page[wire.Definition]:
-    """List the definitions in order of name."""
-    jobs = call.route.path.endswith("/jobs")
-    return await call.namespace.definitions.page(jobs=jobs, **call.paging)
-
-
-@routes.add("GET", *_of_definitions(), answer=wire.DefinitionDetail)
-async def get_definition(call: Call) -> wire.DefinitionDetail:
-    """Show a definition's current version."""
-    return await call.namespace.definitions.get(call.key)
-
-
-@routes.add("GET", *_of_definitions("/diagram.{format}"), answer=_IMAGES)
+@routes.add("GET", *of_definitions("/diagram.{format}"), answer=_IMAGES)
 async def draw_definition(call: Call) -> web.Response:
     """Draw a definition's graph."""
     driver = call.namespace.driver
@@ -64,7 +33,7 @@ async def draw_definition(call: Call) -> web.Response:
 
 @routes.add(
     "POST",
-    *_of_definitions("/runs"),
+    *of_definitions("/runs"),
     answer=wire.Run,
     status=201,
     body=wire.Trigger,
@@ -156,21 +125,9 @@ async def list_workers(call: Call) -> wire.Page[wire.Worker]:
     return call.namespace.definitions.workers()
 
 
-@routes.add("POST", *_of_definitions("/enable"), answer=wire.DefinitionDetail)
-async def enable(call: Call) -> wire.DefinitionDetail:
-    """Let its schedule and events start runs, from the next tick on."""
-    return await call.namespace.definitions.switch(call.key, enabled=True)
-
-
-@routes.add("POST", *_of_definitions("/disable"), answer=wire.DefinitionDetail)
-async def disable(call: Call) -> wire.DefinitionDetail:
-    """Stop its schedule and events from starting runs. It can still be run by hand."""
-    return await call.namespace.definitions.switch(call.key, enabled=False)
-
-
 @routes.add(
     "POST",
-    *_of_definitions("/backfills"),
+    *of_definitions("/backfills"),
     answer=wire.Backfill,
     status=201,
     body=wire.BackfillRequest,
@@ -220,12 +177,6 @@ async def preview_cron(call: Call) -> wire.FireTimes:
     """Show when a cron expression fires."""
     asked = {name: call.query[name] for name in ("tz", "dialect", "after") if call.query.get(name)}
     return fire_times(call.query.get("expr", ""), count=call.query.get("count") or 5, **asked)
-
-
-@routes.add("GET", "/calendars", answer=wire.Page[CalendarSpec])
-async def list_calendars(call: Call) -> wire.Page[CalendarSpec]:
-    """List the calendars that schedules have published."""
-    return await call.namespace.definitions.calendars()
 
 
 def _which(call: Call) -> Key | None:
