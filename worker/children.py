@@ -1,8 +1,7 @@
 """The subtasks that a split or a handler yields, encoded for the server."""
 
-import inspect
 from collections import deque
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import AsyncIterable, Awaitable, Callable, Collection, Iterator
 from typing import Any, NamedTuple
 
 from headrace.client.wire import protocol as wire
@@ -75,8 +74,11 @@ def collecting(handler: Function, handlers: Collection[str]) -> Function:
 
         return lines, add
 
-    def plain(*args: Any) -> Yielded:
-        (lines, add), generator = collector(), handler.call(*args)
+    def plain(*args: Any) -> Yielded | Awaitable[Yielded]:
+        source = handler.call(*args)
+        if isinstance(source, AsyncIterable):  # A plain decorator around an `async def`.
+            return drain(source)
+        (lines, add), generator = collector(), iter(source)
         while True:
             try:
                 child = next(generator)
@@ -85,12 +87,14 @@ def collecting(handler: Function, handlers: Collection[str]) -> Function:
             add(child)
 
     async def asynchronous(*args: Any) -> Yielded:
+        return await drain(handler.call(*args))
+
+    async def drain(source: AsyncIterable[object]) -> Yielded:
         lines, add = collector()
-        async for child in handler.call(*args):
+        async for child in source:
             add(child)
         return Yielded(lines, None)
 
     if not handler.yields:
         return handler
-    is_async = handler.is_async or inspect.isasyncgenfunction(inspect.unwrap(handler.call))
-    return Function(asynchronous if is_async else plain, True)
+    return Function(asynchronous if handler.is_async else plain, True)

@@ -10,7 +10,7 @@ from headrace.dag_dsl import Context, Fail, values
 from headrace.dag_dsl.errors import DefinitionError
 from headrace.dag_dsl.subtasks import decode_item, encode_item
 
-from .functions import Code
+from .functions import Code, Function
 from .strands import Strand
 from .verdicts import failure
 
@@ -53,12 +53,8 @@ class Chunk:
     def __init__(
         self, strand: Strand, code: Code, context: Context, throttle: Throttle, max_skips: int
     ) -> None:
-        self._strand, self._hooks, self._read, self._context = (
-            strand,
-            code.hooks,
-            code.hook("read"),
-            context,
-        )
+        self._strand, self._context = strand, context
+        self._hooks, self._read = code.hooks, code.hook("read")
         self._throttle, self._max_skips = throttle, max_skips
         self._skipped = 0
         self._skips: list[tuple[str, str]] = []
@@ -72,19 +68,13 @@ class Chunk:
         while True:
             if recalled():
                 raise Recalled
-            batch = await self._strand.call(
-                self._read, self._context, chunk, decode_item(checkpoint)
-            )
+            batch = await self._call(self._read, chunk, decode_item(checkpoint))
             records, checkpoint = _unpack(batch, checkpoint)
             if not records:
                 return await self._hook("after", chunk, written)
             count = await self._write(await self._process(records))
-            read, written, skips, self._skips = (
-                read + len(records),
-                written + count,
-                self._skips,
-                [],
-            )
+            read, written = read + len(records), written + count
+            skips, self._skips = self._skips, []
             # Waiting for it to be durable means that a failover repeats one batch at most.
             await self._strand.wait(
                 save((checkpoint, read, written, self._skipped), (len(records), count), skips)
@@ -94,13 +84,10 @@ class Chunk:
         kept, process = [], self._hooks.get("process")
         for record in records:
             while wait := self._throttle.take():
+                self._leave_if_stopped()
                 await self._strand.wait(asyncio.sleep(wait))
-            if self._context.cancelled:
-                raise InterruptedError("The chunk was stopped.")
             try:
-                output = (
-                    await self._strand.call(process, self._context, record) if process else record
-                )
+                output = await self._call(process, record) if process else record
             except Exception as error:
                 self._skip(record, error)
             else:
@@ -133,15 +120,26 @@ class Chunk:
 
     async def _hook(self, name: str, argument: Any, default: Any = None) -> Any:
         hook = self._hooks.get(name)
-        return await self._strand.call(hook, self._context, argument) if hook else default
+        return await self._call(hook, argument) if hook else default
+
+    async def _call(self, function: Function, *args: Any) -> Any:
+        self._leave_if_stopped()
+        value = await self._strand.call(function, self._context, *args)
+        # It may have returned early because it was told to, so its batch gets no checkpoint.
+        self._leave_if_stopped()
+        return value
+
+    def _leave_if_stopped(self) -> None:
+        if self._context.cancelled:
+            raise Recalled
 
 
 def _unpack(batch: object, before: str) -> tuple[list[Any], str]:
     if batch is None or batch == []:
         return [], before
-    if not (isinstance(batch, tuple) and len(batch) == 2 and isinstance(batch[0], Iterable)):
-        raise DefinitionError(
-            f"read must return (records, checkpoint), or None at the end, not {batch!r:.80}."
-        )
-    records, checkpoint = list(batch[0]), encode_item(batch[1])
-    return records, checkpoint
+    match batch:
+        case tuple((Iterable() as records, after)) if not isinstance(records, str | bytes | dict):
+            return list(records), encode_item(after)
+    raise DefinitionError(
+        f"read must return (records, checkpoint), or None at the end, not {batch!r:.80}."
+    )
