@@ -108,9 +108,10 @@ class Parcels:
                 self.file(self._new(spread, start, stop, QUEUED, *again))
         self._changed(spread)
 
-    def refuse(self, parcel: Parcel, why: str) -> None:
-        """Fail a queued parcel that no worker will ever take."""
-        numbers = range(parcel.start, parcel.stop)
+    def refuse(self, parcel: Parcel, worker_id: str) -> None:
+        """Fail a queued parcel that only a worker which has gone could take."""
+        numbers, why = range(parcel.start, parcel.stop), f"Worker {worker_id} is gone."
+        parcel.worker = worker_id
         self._fail(parcel, [Failure(number, why, final=True) for number in numbers])
         self._shorten(parcel, parcel.stop)
 
@@ -139,12 +140,14 @@ class Parcels:
             spread.dead[parcel] = None
         elif wait > 0:
             spread.delayed[parcel] = None
-            parcel.timer = self._journal.after(wait, self._due, parcel)
+            parcel.timer = self._journal.after(wait, self.ready, parcel)
         else:
-            self._due(parcel)
+            self.ready(parcel)
 
-    def _due(self, parcel: Parcel) -> None:
+    def ready(self, parcel: Parcel) -> None:
+        """A queued parcel waits no longer for its time, only for a worker."""
         spread = parcel.of
+        self._journal.delays.cancel(parcel.timer)
         spread.delayed.pop(parcel, None)
         spread.ready[parcel] = None
         spread.ready_count += parcel.stop - parcel.start
@@ -161,8 +164,11 @@ class Parcels:
             again.retry_at = journal.now + micros(spread.mode.subtask_retry_interval)
             self.file(again)
         for start, stop in ranges_of({each.number for each in failures} - retried):
-            self.file(self._new(spread, start, stop, FAILED, parcel.attempt, 0))
-            spread.failed += stop - start
+            if spread.node.state == RUNNING:
+                self.file(self._new(spread, start, stop, FAILED, parcel.attempt, 0))
+                spread.failed += stop - start
+            else:  # It belongs to the job's last attempt, whose failures the next one repeats.
+                self.enqueue(spread, start, stop, parcel.attempt + 1)
         self._changed(spread)
 
     def _shorten(self, parcel: Parcel, start: int) -> None:

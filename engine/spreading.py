@@ -131,8 +131,9 @@ class Spreader:
         self.recall(spread, stop=True)
         for parcel in list(spread.sent):
             self.returned(parcel, self._workers[str(parcel.worker)])
-        for timer in (spread.timer, *(parcel.timer for parcel in spread.delayed)):
-            self._journal.delays.cancel(timer)
+        self._journal.delays.cancel(spread.timer)
+        for parcel in list(spread.delayed):  # A retry by hand may take this spread up again.
+            self.parcels.ready(parcel)
         for worker in spread.shares:
             if worker.link:
                 self._journal.mail[worker.link].closed.append(spread.id)
@@ -184,7 +185,8 @@ class Spreader:
         step = spread.node.step
         everyone = [w for w in self._workers.values() if w.app == step.handler.app]
         live = {worker.id: worker for worker in able(everyone, step.handler, step.placement)}
-        if self._journal.steady < self._settled and any(w.silence is not None for w in everyone):
+        in_process = any(worker.silence is None for worker in everyone)
+        if self._journal.steady < self._settled and not in_process:
             return self._stir_at(spread, self._settled)
         targets: list[str] = orjson.loads(spread.targets) if spread.targets else sorted(live)
         if targets and spread.targets is None:
@@ -199,7 +201,7 @@ class Spreader:
                 if targets[number] not in live:
                     targets[number] = next(newcomers, targets[number])
                 if (worker := live.get(targets[number])) is None:
-                    self.parcels.refuse(parcel, f"Worker {targets[number]} is gone.")
+                    self.parcels.refuse(parcel, targets[number])
                 elif worker.link:
                     self.parcels.send(spread, self._with_share(spread, worker), 1, parcel)
         spread.targets = orjson.dumps(targets).decode() if targets else None
