@@ -1,6 +1,7 @@
 """Operations on the subtasks of a distributed node."""
 
 from collections.abc import AsyncIterator
+from typing import Any, TypeAlias
 
 from msgspec.structs import asdict
 
@@ -29,6 +30,8 @@ from .common import parse_cursor, parse_id
 from .finding import Finder
 
 STATES = (QUEUED, RUNNING, SUCCEEDED, FAILED, CANCELLED)
+#: Starts and stops of subtasks' numbers, in order.
+Ranges: TypeAlias = AsyncIterator[tuple[int, int]]
 #: One request reads this many ranges at most, and then gives a cursor to go on from.
 _MAX_READS = 2000
 _SKIPS_SHOWN = 1000
@@ -53,8 +56,11 @@ class Subtasks:
         if not (spread := _spread_if_begun(run, node)):
             return wire.Page([])
         rows, start = SubtaskRows(self._driver.store, spread), parse_cursor(cursor) or 0
-        needle = (search or "").strip().casefold()
-        ranges = _matching(rows, start, needle) if needle else _in_state(rows, spread, start, state)
+        # Memory runs ahead of the database, which has the items.
+        unsent, total = await self._driver.durable(lambda: (spread.unsent, spread.total))
+        ranges = _in_state(rows, spread, start, state, range(unsent, total))
+        if needle := (search or "").strip().casefold():
+            ranges = _common(ranges, _matching(rows, start, needle))
         found: list[wire.Subtask] = []
         reads = 0
         async for low, high in ranges:
@@ -75,7 +81,7 @@ class Subtasks:
         for subtask in await _read(rows, spread, at, at + 1):
             detail = wire.SubtaskDetail(**asdict(subtask))
             for saved in await rows.between(CheckpointRecord, "number", at, at + 1):
-                detail.checkpoint = values.decode(saved.checkpoint)
+                detail.checkpoint = _shown(saved.checkpoint)
                 counts = saved.records_read, saved.records_written, saved.records_skipped
                 detail.records = wire.Records(*counts, spread.record_rate)
                 skips = await rows.between(SkipRecord, "ordinal", 0, _SKIPS_SHOWN, number=at)
@@ -88,7 +94,7 @@ class Subtasks:
             spread = _spread(run, node)
             engine.control.retry_subtask(spread.node, _number(spread, number))
 
-        return await self._finder.change(run_id, event, revive=True)
+        return await self._finder.change("subtask.retry", run_id, event, node=node, revive=True)
 
     async def set_record_rate(self, run_id: str, node: str, given: float | str | None) -> wire.Run:
         rate = parse_rate("record_rate", given)
@@ -99,7 +105,7 @@ class Subtasks:
                 raise ConflictError(f"Node {node!r} is not a cluster task that is under way.")
             engine.fleet.spreader.set_record_rate(spread, rate)
 
-        return await self._finder.change(run_id, event)
+        return await self._finder.change("node.throttle", run_id, event, node=node)
 
 
 def _spread_if_begun(run: Run, name: str) -> Spread | None:
@@ -122,26 +128,43 @@ def _number(spread: Spread, text: str) -> int:
 
 
 async def _in_state(
-    rows: SubtaskRows, spread: Spread, start: int, state: str | None
-) -> AsyncIterator[tuple[int, int]]:
-    """In order, ranges that hold all the subtasks in a state."""
+    rows: SubtaskRows, spread: Spread, start: int, state: str | None, unsent: range
+) -> Ranges:
+    """Ranges that hold all the subtasks in a state."""
     if state is None:
-        yield 0, spread.total
+        yield 0, unsent.stop
     elif state == SUCCEEDED:
         async for row in rows.onwards(ResultRecord, start, 100):
             yield row.start, row.stop
-    elif state in (RUNNING, FAILED, _unsent_state(spread)):
+    elif state == RUNNING:
+        # A retry's parcel may lie within the one that it failed in, so their order is no guide.
+        sent = await rows.between(ParcelRecord, "start", 0, unsent.stop, state=RUNNING)
+        parts = (part for p in sent for part in unfinished(p.start, p.stop, p.unfinished))
+        for part in sorted(parts):
+            yield part
+    elif state in (FAILED, _unsent_state(spread)):
         stored = QUEUED if state == CANCELLED else state
         async for parcel in rows.onwards(ParcelRecord, start, 500, state=stored):
-            for part in unfinished(parcel.start, parcel.stop, parcel.unfinished):
-                yield part
+            yield parcel.start, parcel.stop
         if stored == QUEUED:
-            yield spread.unsent, spread.total
+            yield unsent.start, unsent.stop
 
 
-async def _matching(rows: SubtaskRows, start: int, needle: str) -> AsyncIterator[tuple[int, int]]:
-    """In order, the ranges whose subtasks have the text in their keyword or their item."""
-    async for block in rows.onwards(BlockRecord, start, 100):
+async def _common(left: Ranges, right: Ranges) -> Ranges:
+    one = await anext(left, None)
+    other = one and await anext(right, None)
+    while one and other:
+        if (low := max(one[0], other[0])) < (high := min(one[1], other[1])):
+            yield low, high
+        if one[1] <= other[1]:
+            one = await anext(left, None)
+        else:
+            other = await anext(right, None)
+
+
+async def _matching(rows: SubtaskRows, start: int, needle: str) -> Ranges:
+    """The subtasks that have the text in their keyword or, for want of one, in their item."""
+    async for block in rows.onwards(BlockRecord, start, 25):
         if needle not in block.items.casefold() and needle not in (block.keywords or "").casefold():
             continue
         lines, low = lines_of(block), None
@@ -160,17 +183,18 @@ async def _read(rows: SubtaskRows, spread: Spread, start: int, stop: int) -> lis
     found: dict[int, wire.Subtask] = {}
     async for lines in rows.lines(start, stop):
         for at, text in enumerate(lines.items):
-            item = decode_item(text)
-            shown = {"start": item.start, "stop": item.stop} if isinstance(item, range) else item
+            shown = _shown(text)
             handler, keyword = (column[at] or None if column else None for column in lines[2:])
             number = lines.start + at
             found[number] = wire.Subtask(number, _unsent_state(spread), shown, handler, keyword)
-    # Results are read last, so one that comes in meanwhile wins over its parcel.
+    stop = start + len(found)  # The rest may be stored by now, but their items weren't.
+    # What comes of a parcel is read after it, so an end that comes in meanwhile is seen whole.
+    parcels = await rows.parcels(start, stop)
     for number, failure in (await rows.failures(start, stop)).items():
         each = found[number]
         each.worker, each.ended_at = failure.worker, from_micros(failure.ended)
         each.error, each.traceback = failure.error, failure.traceback
-    for number, parcel in (await rows.parcels(start, stop)).items():
+    for number, parcel in parcels.items():
         each = found[number]
         each.attempts = parcel.attempt - (parcel.state == QUEUED)
         each.state = each.state if parcel.state == QUEUED else parcel.state
@@ -182,6 +206,16 @@ async def _read(rows: SubtaskRows, spread: Spread, start: int, stop: int) -> lis
             each.result, each.ended_at = values.result_text(result), from_micros(row.ended)
             each.error = each.traceback = None
     return list(found.values())
+
+
+def _shown(encoded: str) -> Any:
+    """An item or a checkpoint, as JSON can show it."""
+    item = decode_item(encoded)
+    if not isinstance(item, range):
+        return item
+    return {"start": item.start, "stop": item.stop} | (
+        {} if item.step == 1 else {"step": item.step}
+    )
 
 
 def _unsent_state(spread: Spread) -> str:
