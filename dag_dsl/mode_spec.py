@@ -146,8 +146,10 @@ def parse_shards(given: object) -> Shards:
         values.check_text("The list of shards", given, MAX_SHARDS * MAX_SHARD_BYTES)
         entries = filter(None, map(str.strip, re.split("[,，\r\n]", given.lstrip("\ufeff"))))
         shards = sorted(map(_shard, entries))
-    elif isinstance(given, Sequence) and all(
-        type(v) is int or isinstance(v, str) for v in given[: MAX_SHARDS + 1]
+    elif (
+        isinstance(given, Sequence)
+        and not isinstance(given, bytes | bytearray)
+        and all(type(v) is int or isinstance(v, str) for v in given[: MAX_SHARDS + 1])
     ):
         shards = [(index, str(value)) for index, value in enumerate(given[: MAX_SHARDS + 1])]
     else:
@@ -165,7 +167,7 @@ def _shard(entry: str) -> tuple[int, str]:
             f"The shard {entry[:80]!r} is not INDEX=VALUE, as in 0=north,1=south. "
             "For values that hold commas, pass a list."
         )
-    if re.search(r"[\s;]\d+\s*=", match[2]):
+    if re.search(r"[\s;；、|]\d+\s*[=＝]", match[2]):
         raise DefinitionError(
             f"{entry[:80]!r} could be one shard or several. "
             "Put commas between shards, or pass a list."

@@ -7,6 +7,7 @@ from . import values
 from .errors import DefinitionError, UpstreamError
 
 MAX_ITEM_BYTES = 64 * 1024
+MAX_KEYWORD_CHARS = 256
 
 
 class Subtask:
@@ -15,11 +16,20 @@ class Subtask:
     __slots__ = ("handler", "item", "keyword")
 
     def __init__(
-        self, item: Any, *, to: str | Callable[..., Any] = "", keyword: str | int = ""
+        self, item: Any, *, to: str | Callable[..., Any] = "", keyword: str | int | None = None
     ) -> None:
         self.item = item
-        self.handler = to if isinstance(to, str) else to.__name__
-        self.keyword = keyword if keyword == "" else values.check_name("keyword's", str(keyword))
+        self.handler: str = getattr(to, "__name__", to)  # type: ignore[arg-type]
+        if not isinstance(self.handler, str):
+            raise DefinitionError(f"to= takes a handler or its name, not {to!r:.100}.")
+        self.keyword = "" if keyword is None else _one_line(str(keyword))
+
+
+def _one_line(keyword: str) -> str:
+    """Keywords come from data, so stray spaces and line ends must not fail a split."""
+    keyword = " ".join(keyword.split())
+    values.check_text("A subtask's keyword", keyword, MAX_KEYWORD_CHARS)
+    return values.printable(keyword, MAX_KEYWORD_CHARS)
 
 
 class ShardInfo(NamedTuple):
