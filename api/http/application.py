@@ -1,6 +1,5 @@
 """Puts the routes behind the token, and turns every error into a problem document."""
 
-import hmac
 import logging
 import pkgutil
 import re
@@ -18,10 +17,12 @@ from aiohttp.typedefs import Handler
 from headrace.client.wire.resources import STATUSES, Problem
 from headrace.dag_dsl.errors import HeadraceError
 
+from ..access import Access, Identity
 from ..diagram import Diagrams
 from ..namespaces import Namespaces
+from ..operations import audit
 from . import gateway, openapi
-from .routing import DIAGRAMS, NAMESPACES, Call, Route, Routes
+from .routing import ACCESS, DIAGRAMS, NAMESPACES, Call, Route, Routes
 
 log = logging.getLogger("headrace.http")
 
@@ -46,13 +47,9 @@ ROUTES = (*_find_routes(), *gateway.routes, *_own)
 
 
 def make_application(namespaces: Namespaces, token: str) -> web.Application:
-    expected = token.encode()
-
     @web.middleware
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
         try:
-            if request.path != "/healthz":
-                _authenticate(request, expected)
             return await handler(request)
         except HeadraceError as error:
             status = next((code for kind, code in STATUSES.items() if isinstance(error, kind)), 422)
@@ -67,6 +64,7 @@ def make_application(namespaces: Namespaces, token: str) -> web.Application:
 
     application = web.Application(middlewares=[guard])
     application[NAMESPACES] = namespaces
+    application[ACCESS] = Access(token)
     application[DIAGRAMS] = diagrams = Diagrams()
     application.on_cleanup.append(lambda _: diagrams.close())
     application.router.add_get("/healthz", _health)
@@ -78,7 +76,9 @@ def make_application(namespaces: Namespaces, token: str) -> web.Application:
 
 
 async def _serve(route: Route, request: web.Request) -> web.StreamResponse:
-    answer = await route.handler(Call(route, request))
+    identity = None if route.role == "open" else await _authenticate(request)
+    audit.actor.set(identity.name if identity else "anonymous")
+    answer = await route.handler(Call(route, request, identity))
     if isinstance(answer, web.StreamResponse):
         return answer
     return web.Response(body=_encode(answer), status=route.status, content_type="application/json")
@@ -90,15 +90,16 @@ async def _health(request: web.Request) -> web.Response:
     return _problem(503, "The server can't reach its database.")
 
 
-def _authenticate(request: web.Request, expected: bytes) -> None:
+async def _authenticate(request: web.Request) -> Identity:
     scheme, _, given = request.headers.get("Authorization", "").partition(" ")
     if scheme.lower() != "bearer" or not given:
         raise web.HTTPUnauthorized(text="Send the token in the header Authorization: Bearer TOKEN.")
-    if not hmac.compare_digest(given.strip().encode(errors="surrogateescape"), expected):
-        raise web.HTTPUnauthorized(
-            text="The token is wrong. It is the server's HEADRACE_TOKEN, "
-            "or else in the file `token` in the server's home."
-        )
+    if identity := await request.app[ACCESS].identify(given):
+        return identity
+    raise web.HTTPUnauthorized(
+        text="The token is wrong. It is the server's HEADRACE_TOKEN, "
+        "or else in the file `token` in the server's home."
+    )
 
 
 def _explain(request: web.Request, error: web.HTTPException) -> str:

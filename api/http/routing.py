@@ -12,9 +12,10 @@ from aiohttp import web
 from headrace.dag_dsl.errors import DefinitionError, nearest
 from headrace.dag_dsl.spec import Key
 
+from ..access import Access, Identity, Need
 from ..diagram import Diagrams
 from ..namespaces import Namespaces
-from ..operations import Namespace
+from ..operations import Namespace, audit
 
 T = TypeVar("T")
 Handler: TypeAlias = Callable[["Call"], Awaitable[Any]]
@@ -25,6 +26,7 @@ MAX_WAIT = 3600
 MAX_LIMIT = 1000
 
 NAMESPACES = web.AppKey("namespaces", Namespaces)
+ACCESS = web.AppKey("access", Access)
 DIAGRAMS = web.AppKey("diagrams", Diagrams)
 
 
@@ -35,6 +37,7 @@ class Route:
     handler: Handler
     #: The type of the JSON answer, or the media types of another.
     answer: Any
+    role: Need
     status: int = 200
     body: Any = None
     max_body: int = MAX_BODY_BYTES
@@ -45,9 +48,13 @@ class Route:
 
 
 class Routes(list[Route]):
-    def add(self, method: str, *paths: str, **details: Any) -> Callable[[Handler], Handler]:
+    def add(
+        self, method: str, *paths: str, prefix: str = PREFIX, **details: Any
+    ) -> Callable[[Handler], Handler]:
+        details.setdefault("role", "viewer" if method == "GET" else "operator")
+
         def register(handler: Handler) -> Handler:
-            self.extend(Route(method, PREFIX + path, handler, **details) for path in paths)
+            self.extend(Route(method, prefix + path, handler, **details) for path in paths)
             return handler
 
         return register
@@ -56,8 +63,8 @@ class Routes(list[Route]):
 class Call:
     """A request to a route, with its parts checked as they are read."""
 
-    def __init__(self, route: Route, request: web.Request) -> None:
-        self.route, self.request = route, request
+    def __init__(self, route: Route, request: web.Request, identity: Identity | None) -> None:
+        self.route, self.request, self._identity = route, request, identity
         self.path, self.query = request.match_info, request.query
         for name in self.query:
             if name != "namespace" and name not in route.takes:
@@ -66,6 +73,20 @@ class Call:
                 raise DefinitionError(f"Unknown query parameter {name[:80]!r}.{hint}")
             if len(set(self.query.getall(name))) > 1:
                 raise DefinitionError(f"The query gives {name} several values. Give it once.")
+
+    @property
+    def identity(self) -> Identity:
+        """The caller. On an open route there is none until `identify` has found one."""
+        if self._identity is None:
+            raise web.HTTPUnauthorized(text="The token is missing or wrong.")
+        return self._identity
+
+    async def identify(self, token: str) -> Identity | None:
+        """For an open route that gets its token in its own way. Its owner becomes the caller."""
+        self._identity = await self.request.app[ACCESS].identify(token)
+        if self._identity:
+            audit.actor.set(self._identity.name)
+        return self._identity
 
     @property
     def namespace(self) -> Namespace:
