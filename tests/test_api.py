@@ -90,7 +90,7 @@ def test_the_openapi_document_is_valid_and_has_every_route(stage):
 
 
 def test_a_trigger_answers_with_the_documented_run(stage, app):
-    given = {"long": 2**53, "text": "a\x00北", "none": None}
+    given = {"long": 2**70, "text": "a\x00北", "none": None}
     answer = stage.http("POST", TRIGGER, {"input": given, "data_time": "2023-7-13 08:00:00+08:00"})
     run = answer.json
     assert (answer.status, run["workflow"], run["state"]) == (201, "flow", "running")
@@ -334,6 +334,6 @@ async def test_the_server_checks_results_itself_and_drops_unknown_attempts(stage
         await worker.receive_bytes()
         *_, start = protocol.decode_from_server(await worker.receive_bytes())
         ends = [(start.attempt_id + 1, "1"), (start.attempt_id, result), (start.attempt_id, "1")]
-        await worker.send_bytes(msgspec.json.encode([protocol.End(n, 2**70, r) for n, r in ends]))
+        await worker.send_bytes(msgspec.json.encode([protocol.End(n, 2**53, r) for n, r in ends]))
         run = stage.client.wait(run.id)
     assert (run.state, run.nodes["head"].error[:10]) == ("failed", "Bad result")
