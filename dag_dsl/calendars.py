@@ -90,7 +90,8 @@ def _read_days(days: object) -> Iterator[date]:
     for number, entry in enumerate(days, 1):
         try:
             if isinstance(entry, str):
-                cells = _SEPARATOR.split(entry.partition("#")[0].lstrip("\ufeff"))
+                line = entry.partition("#")[0].lstrip("\ufeff")
+                cells = _SEPARATOR.split(line.replace('"', ""))  # Spreadsheets quote cells.
                 yield from (parse_date(cell.strip()) for cell in cells if cell.strip())
             else:
                 yield parse_date(entry)

@@ -16,7 +16,7 @@ from .cron_fields import (
     read_values,
     read_weekdays,
 )
-from .cron_match import Dates, MonthDays, Pattern
+from .cron_match import Clock, Dates, MonthDays, Pattern
 from .errors import DefinitionError, nearest
 from .schedule_spec import Dialect
 from .values import check_text
@@ -130,9 +130,10 @@ def _pattern(fields: list[str], dialect: Dialect) -> Pattern:
             )
         fields = ["0", *fields]
     second, minute, hour, day, month, weekday, year = [*fields, "*"][:7]
-    clock = (
-        f"{_field(second, SECOND, dialect)} {_field(minute, MINUTE, dialect)} "
-        f"{_field(hour, HOUR, dialect)}"
+    clock = Clock(
+        _field(second, SECOND, dialect),
+        _field(minute, MINUTE, dialect),
+        _field(hour, HOUR, dialect),
     )
     dates = _dates(day, month, weekday, year, dialect)
     return Pattern(clock, dates, fixed_time=minute[0] != "*" and hour[0] != "*")
@@ -146,7 +147,7 @@ def _dates(day: str, month: str, weekday: str, year: str, dialect: Dialect) -> D
             "as in '0 0 2 * * ?' or '0 0 2 ? * MON'."
         )
     days, weekdays = read_days(day, dialect), read_weekdays(weekday, dialect)
-    months = _field(month, MONTH, dialect)
+    months = _listed(_field(month, MONTH, dialect), 12)
     years = None if year == "*" else read_values(year, YEAR, dialect)
     either = dialect == "unix" and day[0] != "*" and weekday[0] != "*"
     if days.moving or weekdays.nth:
@@ -159,8 +160,8 @@ def _dates(day: str, month: str, weekday: str, year: str, dialect: Dialect) -> D
 
 
 @lru_cache(maxsize=4096)
-def _field(text: str, unit: Unit, dialect: Dialect) -> str:
-    return _listed(read_values(text, unit, dialect), unit.high - unit.low + 1)
+def _field(text: str, unit: Unit, dialect: Dialect) -> tuple[int, ...]:
+    return read_values(text, unit, dialect)
 
 
 def _listed(values: Collection[int], size: int) -> str:

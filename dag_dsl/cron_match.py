@@ -1,7 +1,7 @@
 """When a parsed cron expression next fires.
 
-croniter matches plain lists of numbers against a wall clock that knows no zone. Years, the `L`,
-`W` and `#` forms, and the passage from wall clock to real time are done here.
+croniter finds the days that plain lists of numbers match. Times of day, years, the `L`, `W` and
+`#` forms, and the passage from wall clock to real time are done here.
 
 A wall time is a count of seconds since 1970 on the zone's clocks, as if they never changed.
 """
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _SECOND = timedelta(seconds=1)
 _DAY = 86400
-_LAST_WALL = MAX_MICROS // 10**6
+_LAST_DAY = MAX_MICROS // 10**6 // _DAY
 _SATURDAY, _SUNDAY = 6, 0
 
 # A croniter keeps its position, and schedules share them.
@@ -46,8 +46,36 @@ class Dates(NamedTuple):
     years: tuple[int, ...] | None
 
 
+class Clock(NamedTuple):
+    """The times at which an expression fires, in seconds from midnight."""
+
+    seconds: tuple[int, ...]
+    minutes: tuple[int, ...]
+    hours: tuple[int, ...]
+
+    @property
+    def first(self) -> int:
+        return 3600 * self.hours[0] + 60 * self.minutes[0] + self.seconds[0]
+
+    @property
+    def last(self) -> int:
+        return 3600 * self.hours[-1] + 60 * self.minutes[-1] + self.seconds[-1]
+
+    @property
+    def size(self) -> int:
+        return len(self.hours) * len(self.minutes) * len(self.seconds)
+
+    def first_from(self, time: int) -> int | None:
+        for hour in self.hours[bisect_left(self.hours, time // 3600) :]:
+            for minute in self.minutes[bisect_left(self.minutes, time // 60 - 60 * hour) :]:
+                start = 3600 * hour + 60 * minute
+                if (at := bisect_left(self.seconds, time - start)) < len(self.seconds):
+                    return start + self.seconds[at]
+        return None
+
+
 class Pattern(NamedTuple):
-    clock: str  # second, minute and hour, for croniter
+    clock: Clock
     dates: Dates
     fixed_time: bool  # neither the minute nor the hour starts with *
 
@@ -82,41 +110,47 @@ class Pattern(NamedTuple):
 
     def next_wall(self, wall: int) -> int | None:
         """The first matching wall time after `wall`."""
-        from croniter import CroniterBadDateError
-
-        dates = self.dates
-        matcher = _croniter(self.clock, dates.fields, dates.either)
-        while wall < _LAST_WALL:
-            try:
-                with _croniter_lock:
-                    wall = int(matcher.get_next(float, start_time=wall))
-            except CroniterBadDateError:
-                return None
-            if dates.years is None and dates.month_days is None:
-                return wall
-            day = _EPOCH.date() + timedelta(days=wall // _DAY)
-            wait = _days_to_wait(dates, day)
-            if wait is None:
-                return None
-            if wait == 0:
-                return wall
-            wall = (wall // _DAY + wait) * _DAY - 1
-        return None
+        today, second = divmod(wall + 1, _DAY)
+        later_today = self.clock.first_from(second)
+        day = _first_day(self.dates, today + (later_today is None))
+        if day is None:
+            return None
+        return day * _DAY + (later_today if day == today and later_today else self.clock.first)
 
 
 @lru_cache(maxsize=1024)
 def has_a_day(dates: Dates) -> bool:
     # Every layout of a year turns up within 28 years.
-    years = dates.years or tuple(range(1972, 2000))
-    return Pattern("0 0 0", dates._replace(years=years), True).next_wall(-1) is not None
+    return _first_day(dates._replace(years=dates.years or tuple(range(1972, 2000))), 0) is not None
+
+
+@lru_cache(maxsize=4096)  # Schedules that differ only in their times of day share the answer.
+def _first_day(dates: Dates, day: int) -> int | None:
+    """The first matching day from `day`, both counted from 1970."""
+    from croniter import CroniterBadDateError
+
+    matcher = _croniter(dates.fields, dates.either)
+    while day <= _LAST_DAY:
+        try:
+            with _croniter_lock:
+                day = int(matcher.get_next(float, start_time=day * _DAY - 1)) // _DAY
+        except CroniterBadDateError:
+            return None
+        wait = _days_to_wait(dates, _EPOCH.date() + timedelta(days=day))
+        if wait is None:
+            return None
+        if wait == 0:
+            return day
+        day += wait
+    return None
 
 
 @lru_cache(maxsize=4096)
-def _croniter(clock: str, dates: str, either: bool) -> "croniter":
+def _croniter(dates: str, either: bool) -> "croniter":
     from croniter import croniter
 
     # Given no start time, it would read the clock.
-    return croniter(f"{clock} {dates}", 0, day_or=either, second_at_beginning=True)
+    return croniter(f"0 0 0 {dates}", 0, day_or=either, second_at_beginning=True)
 
 
 def _days_to_wait(dates: Dates, day: date) -> int | None:

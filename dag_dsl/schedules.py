@@ -112,6 +112,14 @@ class Schedule(ABC):
             tick = self._allowed_from(best + 1, high)
         return best
 
+    def count(self, after: int, until: int, most: int) -> int:
+        """How many `ticks` there are. Counting stops once that is known to be over `most`."""
+        total, until = 0, min(until, self._end)
+        while total <= most and (tick := self.tick_after(after)) is not None and tick <= until:
+            number, after = self._stretch(tick, until)
+            total += number
+        return total
+
     def describe(self) -> str:
         """A short line for tables."""
         spec = self.spec
@@ -141,6 +149,10 @@ class Schedule(ABC):
 
     @abstractmethod
     def _title(self) -> str: ...
+
+    def _stretch(self, tick: int, until: int) -> tuple[int, int]:
+        """How many ticks from this one on can be counted at once, and the last of them."""
+        return 1, tick
 
     def _define(self, kind: Kind, options: Mapping[str, Any], **own: Any) -> None:
         """Take an author's options, with the arguments that only this kind has."""
@@ -246,6 +258,14 @@ class Cron(Schedule):
     def _tick_from(self, micros: int) -> int | None:
         second = self._pattern.next_after((micros - 1) // _MICROS, self.zone)
         return None if second is None else second * _MICROS
+
+    def _stretch(self, tick: int, until: int) -> tuple[int, int]:
+        clock, wall = self._pattern.clock, from_micros(tick, self.zone)
+        if wall.hour * 3600 + wall.minute * 60 + wall.second == clock.first:
+            end = tick + (clock.last - clock.first) * _MICROS
+            if end <= until and from_micros(end, self.zone).utcoffset() == wall.utcoffset():
+                return clock.size, end
+        return 1, tick
 
     def _title(self) -> str:
         return f"{self.spec.dialect} cron {self.spec.expr}"

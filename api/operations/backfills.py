@@ -103,7 +103,7 @@ class Backfills:
 
 def _span(schedule: Schedule, start: int, end: int) -> tuple[int, int, int]:
     """The first and the last tick from `start` to `end`, and how many there are."""
-    total = sum(1 for _ in islice(schedule.ticks(start - 1, end), MAX_RUNS + 1))
+    total = schedule.count(start - 1, end, MAX_RUNS)
     if total > MAX_RUNS:
         raise DefinitionError(f"That is more than {MAX_RUNS:,} runs. Split the range.")
     first, last = schedule.tick_after(start - 1), schedule.last_tick(start - 1, end)
