@@ -12,7 +12,9 @@ from .remote import by_name, patiently, with_client
 
 if TYPE_CHECKING:
     from headrace.client import AsyncClient
-    from headrace.client.wire.resources import Backfill
+    from headrace.client.wire.resources import Backfill, Waiting
+
+_POLLS_TO_STALL = 5
 
 
 @click.command()
@@ -84,7 +86,7 @@ async def _follow(client: "AsyncClient", latest: "Backfill") -> "Backfill":
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
-    backfill_id, console, said = str(latest.id), Console(stderr=True), None
+    backfill_id, console, said, stalled = str(latest.id), Console(stderr=True), None, 0
     click.echo(
         f"Started {latest.total:,} runs. To stop them: headrace cancel {latest.id}", err=True
     )
@@ -92,12 +94,25 @@ async def _follow(client: "AsyncClient", latest: "Backfill") -> "Backfill":
     with Progress(*columns, console=console, disable=not console.is_terminal) as bar:
         task = bar.add_task(_tally(latest), total=latest.total)
         while latest.ended_at is None:
+            before = _tally(latest)
             latest = await patiently(lambda: client.backfill(backfill_id, wait=0.2))
             bar.update(task, completed=latest.succeeded + latest.failed, description=_tally(latest))
-            if latest.waiting and latest.waiting.reason == "past" and latest.waiting != said:
-                said = latest.waiting
-                console.print(said.detail, markup=False, highlight=False, soft_wrap=True)
+            stalled = stalled + 1 if _tally(latest) == before else 0
+            why = latest.waiting
+            if latest.running and stalled == _POLLS_TO_STALL:
+                why = await patiently(lambda: _missing_worker(client, backfill_id))
+            if why and why.reason in ("past", "no_worker") and why != said:
+                said = why
+                console.print(why.detail, markup=False, highlight=False, soft_wrap=True)
     return latest
+
+
+async def _missing_worker(client: "AsyncClient", backfill_id: str) -> "Waiting | None":
+    for run in (await client.runs(backfill=backfill_id, state="running", limit=1)).items:
+        for node in (await client.run(run.id)).nodes.values():
+            if node.waiting and node.waiting.reason == "no_worker":
+                return node.waiting
+    return None
 
 
 def _tally(backfill: "Backfill") -> str:

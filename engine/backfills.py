@@ -56,6 +56,7 @@ class Backfills:
     ) -> BackfillRecord:
         """`span` is the first and the last of the schedule's ticks to run, and their number."""
         pinned = schedule.spec, {calendar.name: calendar.spec for calendar in schedule.calendars}
+        depends_on_past |= definition.policy.depends_on_past
         return BackfillRecord(
             *(self._journal.new_id(), definition.id, RUNNING, msgspec.json.encode(pinned).decode()),
             *span,
@@ -109,6 +110,8 @@ class Backfills:
             data_time = backfill.next_time
             if data_time is None or _active(backfill) >= backfill.parallelism:
                 continue
+            if _active(backfill) and self._admission.overload(definition):
+                continue  # The end of one of its runs makes it look again.
             if self.held_by(backfill) is None:
                 backfill.next_time = next(schedule.ticks(data_time, backfill.last_time), None)
                 backfill.started += 1
@@ -137,7 +140,8 @@ class Backfills:
             else:
                 continue
             self._journal.save(backfill)
-            if backfill.next_time is None and not _active(backfill):
+            # A damaged version fails each run as it starts, so all the rest would share a batch.
+            if run.plan.error or (backfill.next_time is None and not _active(backfill)):
                 self._end(backfill, FAILED if backfill.failed else SUCCEEDED)
 
     def _end(self, backfill: BackfillRecord, state: str) -> None:

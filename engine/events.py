@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from datetime import time, timedelta
 
+import msgspec
 import orjson
 
 from headrace.dag_dsl.errors import NotFoundError, nearest
@@ -43,11 +44,13 @@ class Events:
 
     def changed(self, definition: Definition, before: Policy | None) -> None:
         for cue in _cues(before) if before else ():
-            self._listeners[cue].pop(definition)
+            self._listeners.get(cue, {}).pop(definition, None)
         cues = _cues(definition.policy)
         for cue in cues:
             self._listeners.setdefault(cue, {})[definition] = None
         definition.listens = bool(cues)
+        if before and before.after:
+            self._revise_periods(definition, before)
 
     def listeners(self, event: str) -> list[Definition]:
         if found := self._listeners.get(event):
@@ -79,6 +82,17 @@ class Events:
             arrived.setdefault(present, set())
         after = definition.policy.after
         return {at: [Key(*key) for key in after if key not in seen] for at, seen in arrived.items()}
+
+    def _revise_periods(self, follower: Definition, before: Policy) -> None:
+        """An edit starts no run, so a period that it would complete begins again."""
+        policy, begun = follower.policy, self._open[follower.id]
+        recut = not policy.after or (before.per, before.tz) != (policy.per, policy.tz)
+        for start, record in list(begun.items()):
+            if recut or _arrived(record).issuperset(policy.after):
+                self._journal.drop(begun.pop(start))
+        if recut:
+            for start in self._fired.pop(follower.id, ()):
+                self._journal.drop(PeriodRecord(follower.id, start, "[]"))
 
     def _run_ended(self, run: Run) -> None:
         if self._listeners and run.state == SUCCEEDED:
@@ -114,4 +128,7 @@ def _cues(policy: Policy) -> dict[str | tuple[str, str], None]:
 
 
 def _arrived(record: PeriodRecord) -> set[tuple[str, str]]:
-    return {(app, name) for app, name in orjson.loads(record.arrived)}
+    try:
+        return msgspec.json.decode(record.arrived, type=set[tuple[str, str]])
+    except ValueError:  # A damaged row would fail every batch; the period begins again instead.
+        return set()

@@ -1,10 +1,21 @@
 """`depends_on_past`: a data time whose run did not succeed holds back all later ones."""
 
+import msgspec
 import orjson
 
 from .journal import Journal
 from .model import Definition, Run
 from .states import SUCCEEDED
+
+
+def repair(definition: Definition) -> None:
+    """Forget gaps that can't be read, since they would fail every batch."""
+    if definition.gaps != "[]":
+        try:
+            times = msgspec.json.decode(definition.gaps, type=list[int])
+        except (ValueError, TypeError):
+            times = []
+        definition.gaps = orjson.dumps(sorted(times)).decode()
 
 
 def earliest(definition: Definition) -> int | None:

@@ -6,16 +6,17 @@ merely late, behind thousands of others, is not.
 """
 
 from collections.abc import Collection
+from itertools import islice, takewhile
 
 from headrace.dag_dsl.schedules import FixedDelay, Schedule
 from headrace.dag_dsl.spec import Policy
-from headrace.dag_dsl.times import from_micros
+from headrace.dag_dsl.times import MAX_MICROS, MIN_MICROS, from_micros, parse_zone
 
 from . import gaps, missed
 from .admission import Admission, has_room
 from .catalog import Catalog
 from .journal import SECOND, Journal, micros
-from .model import Definition, Node, Run
+from .model import Definition, Lane, Node, Run
 
 #: How many runs may wait before a tick that would join them is skipped instead.
 MAX_WAITING_TICKS = 1000
@@ -23,6 +24,8 @@ MAX_WAITING_TICKS = 1000
 _STALL = 5 * SECOND
 #: A schedule that ticks faster than the engine can keep up is also missing them.
 _HOPELESSLY_LATE = 60 * SECOND
+#: Once a batch holds this many rows, further catching up waits for the next one.
+_FULL_BATCH = 5000
 
 
 class Scheduler:
@@ -34,7 +37,13 @@ class Scheduler:
         admission.progress.on_timeout.append(self._timed_out)
         tick = self._tick
         for definition in catalog.by_id.values():
-            if definition.next_tick is not None:
+            gaps.repair(definition)
+            if not _cursor_is_sound(definition):
+                definition.next_tick = None
+                if not _is_time(definition.last_tick):
+                    definition.last_tick = None
+                self._restart(definition)
+            elif definition.next_tick is not None:
                 definition.timer = journal.ticks.add(definition.next_tick, tick, definition)
 
     def fire(self) -> None:
@@ -51,11 +60,15 @@ class Scheduler:
         self._last_look = None
 
     def changed(self, definition: Definition, before: Policy | None) -> None:
-        """A new version. Its cursor stays put unless what decides the ticks has changed."""
+        """A new version. Its cursor stays put unless its schedule or `enabled` has changed."""
         policy = definition.policy
         if not policy.depends_on_past:
             definition.gaps = "[]"
-        if not before or (before.schedule, before.enabled) != (policy.schedule, policy.enabled):
+        if (
+            not before
+            or before.schedule != policy.schedule
+            or (before.enabled != policy.enabled and definition.switch is None)
+        ):
             self._restart(definition)
 
     def calendars_changed(self, names: Collection[str]) -> list[Definition]:
@@ -77,6 +90,10 @@ class Scheduler:
 
     def _restart(self, definition: Definition) -> None:
         """Aim at the first tick after now. Nothing earlier fires, even if the clock went back."""
+        if (due := definition.next_tick) is not None and due <= self._journal.now:
+            when = from_micros(due, parse_zone(self._catalog.zone_name(definition))).isoformat()
+            why = f"The ticks from {when} until now were dropped, because the schedule was changed."
+            self._admission.skip(self._create(definition, due), why)
         schedule = self._catalog.schedule(definition) if definition.enabled else None
         if isinstance(schedule, FixedDelay) and definition.tick_run:
             schedule = None
@@ -87,7 +104,10 @@ class Scheduler:
         ticks = self._journal.ticks
         ticks.cancel(definition.timer)
         definition.next_tick = tick
-        definition.timer = None if tick is None else ticks.add(tick, self._tick, definition)
+        definition.timer = None
+        if tick is not None:
+            # A schedule that has fallen behind takes its turn after all others that are due.
+            definition.timer = ticks.add(max(tick, self._journal.now), self._tick, definition)
         self._journal.save(definition)
 
     def _tick(self, definition: Definition) -> None:
@@ -110,6 +130,8 @@ class Scheduler:
                 self._admission.skip(run, _dropped(schedule, tick, tick))
             else:
                 self._place(run, "queue")
+        elif tick < until and schedule.spec.missed == "all" and self._batch_is_full():
+            definition.timer = self._journal.ticks.add(now + 1, self._tick, definition)
         else:
             if tick < until:
                 self._make_up(definition, schedule, tick, until)
@@ -117,6 +139,9 @@ class Scheduler:
                 self._place(self._create(definition, tick), schedule.spec.overlap)
             assert definition.last_tick is not None
             self._aim(definition, schedule.tick_after(definition.last_tick))
+
+    def _batch_is_full(self) -> bool:
+        return len(self._journal.dirty) > _FULL_BATCH
 
     def _make_up(self, definition: Definition, schedule: Schedule, first: int, until: int) -> None:
         policy, now = schedule.spec.missed, self._journal.now
@@ -131,7 +156,9 @@ class Scheduler:
             if policy == "all":
                 self._place(self._create(definition, tick, "catch_up"), "queue")
             else:
-                self._place(self._create(definition, tick), schedule.spec.overlap)
+                # A run from before the downtime may have ended, with its worker yet to say so.
+                overlap = schedule.spec.overlap if definition.lane.waiting else "queue"
+                self._place(self._create(definition, tick), overlap)
 
     def _create(self, definition: Definition, tick: int, cause: str = "schedule") -> Run:
         spec, definition.last_tick = definition.policy.schedule, tick
@@ -147,6 +174,9 @@ class Scheduler:
         full = limit is not None and len(lane.active) + lane.waiting >= limit
         if why := admission.overload(definition):
             return admission.skip(run, why)
+        if not full and _unserved(lane):
+            why = f"{MAX_WAITING_TICKS:,} runs were already waiting for a worker."
+            return admission.skip(run, why)
         if not (full or gaps.earliest(definition) is not None or not has_room(definition)):
             return admission.submit(run)
         causes = {other.cause for other in lane.active.values()}
@@ -158,10 +188,11 @@ class Scheduler:
             return admission.skip(run, f"The concurrency limit of {limit} was full: {busy}.")
         if overlap == "replace":
             run.urgent = True
-            # An earlier tick that has not started yet is the first to give way.
-            victims = lane.urgent or (None if has_room(definition) else lane.active)
-            if victims:
-                admission.cancel(victims[min(victims)], f"Replaced by run {run.id}.")
+            why = f"Replaced by run {run.id}."
+            for unstarted in [other for other in lane.urgent.values() if other.tick is not None]:
+                admission.cancel(unstarted, why)
+            while not has_room(definition):
+                admission.cancel(lane.active[min(lane.active)], why)
         elif (len(lane.urgent) if run.urgent else lane.waiting) >= MAX_WAITING_TICKS:
             return admission.skip(run, f"{MAX_WAITING_TICKS:,} runs were already waiting.")
         return admission.submit(run)
@@ -178,6 +209,27 @@ class Scheduler:
         if (spec := run.of.policy.schedule) and spec.on_timeout == "disable":
             why = f"Node {node.step.name!r} of run {run.id} timed out."
             self.switch(run.of, enabled=False, reason=why)
+
+
+def _is_time(value: object) -> bool:
+    return type(value) is int and MIN_MICROS <= value <= MAX_MICROS
+
+
+def _cursor_is_sound(definition: Definition) -> bool:
+    """A damaged cursor would fail every batch, and so stop all schedules."""
+    coming, last = definition.next_tick, definition.last_tick
+    if last is None:
+        return coming is None or _is_time(coming)
+    return _is_time(last) and (coming is None or (_is_time(coming) and coming > last))
+
+
+def _unserved(lane: Lane) -> bool:
+    """Whether the latest ticks all wait for a worker, which a high concurrency doesn't bound."""
+    if len(lane.active) < MAX_WAITING_TICKS:
+        return False
+    ticks = (run for run in reversed(lane.active.values()) if run.tick is not None)
+    stuck = takewhile(lambda run: any(node.route for node in run.nodes.values()), ticks)
+    return len(list(islice(stuck, MAX_WAITING_TICKS))) == MAX_WAITING_TICKS
 
 
 def _dropped(schedule: Schedule, first: int, last: int) -> str:

@@ -26,7 +26,8 @@ class Simulation:
     """The real engine and the real jobs, on a clock that moves only when told to.
 
     Jobs take no virtual time, except what `durations` gives them. Its keys are those of `stubs`.
-    A time with no offset is in `tz`. Use it in a `with` block, in a sync or an async test.
+    `start` and `advance_to` read a time with no offset in `tz`; data times are in the zone of their
+    definition. Use it in a `with` block, in a sync or an async test.
     """
 
     def __init__(
@@ -71,9 +72,13 @@ class Simulation:
 
     def downtime(self, duration: Duration) -> None:
         """Let this much time pass with the server stopped, so that its ticks are missed."""
-        self._clock.time += micros(to_seconds("The duration", duration))
-        self._namespace.driver.engine.scheduler.slept()
-        self.advance(0)
+        delay = micros(to_seconds("The duration", duration))
+
+        async def stay_down() -> None:
+            self._namespace.driver.engine.scheduler.slept()
+            self._clock.leap(delay)
+
+        self._do(stay_down())
 
     def trigger(
         self,
@@ -93,7 +98,11 @@ class Simulation:
     ) -> Backfill:
         asked = BackfillRequest(str(start), str(end), **options)
         begun = self._do(self._namespace.backfills.start(key_of(flow), asked))
-        return self._do(self._namespace.backfills.get(begun.id)) if begun.id else begun
+        return self.progress(begun.id) if begun.id else begun
+
+    def progress(self, backfill_id: str) -> Backfill:
+        """A backfill as it stands now."""
+        return self._do(self._namespace.backfills.get(backfill_id))
 
     def post_event(self, name: str, payload: Mapping[str, Any] | None = None) -> list[Run]:
         started = self._do(self._namespace.runs.post_event(name, payload or {}))
@@ -107,6 +116,9 @@ class Simulation:
 
     def cancel(self, run_id: str) -> Run:
         return self._do(self._namespace.runs.cancel(run_id))
+
+    def retry(self, run_id: str) -> Run:
+        return self.run(self._do(self._namespace.runs.retry(run_id)).id)
 
     def run(self, run_id: str) -> Run:
         return self._do(self._namespace.runs.get(run_id))

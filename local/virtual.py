@@ -33,6 +33,12 @@ class VirtualClock:
     def later(self, delay: int, action: Callable[[], None]) -> None:
         heapq.heappush(self._agenda, (self.time + delay, next(self._order), action))
 
+    def leap(self, delay: int) -> None:
+        """Move on with the driver none the wiser. Jobs still end."""
+        self.time += delay
+        while self._agenda and self._agenda[0][0] <= self.time:
+            heapq.heappop(self._agenda)[2]()
+
     def step(self, limit: int) -> bool:
         """Move to the next thing due by `limit` and set it off. False if there is none."""
         agenda = self._agenda[0][0] if self._agenda else limit + 1

@@ -1,10 +1,12 @@
 """Backfills and `depends_on_past`, on virtual time."""
 
-from datetime import timedelta
+import random
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from headrace.dag_dsl import App, Cron, DefinitionError, FixedDelay, FixedRate
+from headrace.dag_dsl.times import to_micros
 from headrace.local import Simulation
 
 DAY = timedelta(days=1)
@@ -114,6 +116,7 @@ def test_depends_on_past_queues_ticks_behind_a_failure():
         (FixedDelay(5), {}, "Give a time of day"),
         (Cron("@monthly"), {}, "holds no tick"),
         (FixedRate(0.001), {}, "more than 1,000,000 runs"),
+        (Cron("* * * * * ?"), {"end": "2999-01-01"}, "more than 1,000,000 runs"),
         (None, {"time": "0:00", "end": "2023-01-01"}, "before the start"),
         (None, {"time": "0:00", "start": "03/04/2024"}, "ambiguous"),
         (None, {"time": "0:00", "parallelism": 0}, "parallelism must be"),
@@ -123,3 +126,31 @@ def test_a_bad_request_names_its_fault(schedule, asked, message):
     job = lone(schedule=schedule)
     with Simulation(job, start="2024-06-01") as sim, pytest.raises(DefinitionError, match=message):
         sim.backfill(job, **{"start": "2024-01-02", "end": "2024-01-05"} | asked)
+
+
+@pytest.mark.parametrize("where", ["backfill", "definition"])
+@pytest.mark.parametrize("how", ["retry", "trigger"])
+def test_a_backfill_whose_gap_is_mended_succeeds(where, how):
+    broken = {2}
+    job = lone(broken, depends_on_past=where == "definition")
+    with Simulation(job, start="2024-06-01") as sim:
+        held = sim.backfill(
+            job, "2024-01-01", "2024-01-03", time="0:00", depends_on_past=where == "backfill"
+        )
+        broken.clear()
+        if how == "retry":
+            sim.retry(sim.runs(state="failed")[0].id)
+        else:
+            sim.trigger(job, data_time="2024-01-02")
+        ended = sim.progress(held.id)
+    assert (ended.state, ended.succeeded, ended.failed) == ("succeeded", 3, 0)
+
+
+@pytest.mark.parametrize("tz", ["Europe/Berlin", "America/Havana", "Australia/Lord_Howe", "UTC"])
+@pytest.mark.parametrize("expr", ["*/30 * * * *", "30 2 * * *", "*/15 0-2 * * SUN", "0 2,3 * * *"])
+def test_counting_ticks_by_the_day_agrees_with_listing_them(expr, tz):
+    schedule, chance = Cron(expr, tz=tz), random.Random(expr + tz)
+    for month in (3, 10):
+        after = to_micros(datetime(2024, month, 1, tzinfo=UTC)) + chance.randrange(10**11)
+        until = after + 40 * 86400 * 10**6 + chance.randrange(10**11)
+        assert schedule.count(after, until, 10**6) == len(list(schedule.ticks(after, until)))

@@ -80,3 +80,13 @@ def test_an_event_starts_its_listeners_with_the_payload_over_their_defaults():
 def test_a_mistake_is_refused_with_the_fix(options, message):
     with pytest.raises(DefinitionError, match=message):
         flow("self", **options)
+
+
+@pytest.mark.xfail(strict=True, reason="Catalog.zone_name follows after= for one step only.")
+def test_a_chain_of_followers_keeps_the_zone_and_so_the_day():
+    first = flow("first", tz="Asia/Shanghai")
+    second = flow("second", after=first)
+    third = flow("third", after=second)
+    with Simulation(first, second, third, start="2024-06-01") as sim:
+        sim.trigger(first, data_time="2024-01-01 09:00")
+        assert sim.runs(third)[0].data_time.isoformat() == "2024-01-01T00:00:00+08:00"

@@ -1,5 +1,6 @@
 """Schedules on the real engine, on virtual time."""
 
+import random
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -14,6 +15,8 @@ from headrace.dag_dsl import (
     Once,
     Workflow,
 )
+from headrace.dag_dsl.times import to_micros
+from headrace.engine.missed import split
 from headrace.local import Simulation
 
 HOUR, DAY = timedelta(hours=1), timedelta(days=1)
@@ -217,3 +220,44 @@ def test_a_schedule_that_can_never_fire_is_refused_when_applied():
     job = lone(schedule=Cron("0 0 0 30 2 ?", dialect="quartz"))
     with pytest.raises(DefinitionError, match="never fire"), Simulation(job, start="2024-01-01"):
         pass
+
+
+def test_a_missed_tick_waits_for_a_run_from_before_the_downtime():
+    job = lone(schedule=Cron("@hourly"))
+    with Simulation(job, start="2024-01-01", durations={job: 1.75 * HOUR}) as sim:
+        sim.advance(HOUR)
+        sim.downtime(1.5 * HOUR)
+        assert times(sim.runs(), "%H") == [("01", "running"), ("02", "queued")]
+
+
+def test_a_job_that_ends_in_downtime_has_not_timed_out():
+    job = lone(timeout=60)
+    with Simulation(job, start="2024-01-01", durations={job: 10}) as sim:
+        run = sim.trigger(job)
+        sim.downtime(DAY)
+        assert sim.run(run.id).state == "succeeded"
+
+
+def test_replace_ends_the_running_one_even_when_earlier_ticks_wait():
+    job = lone(schedule=FixedRate(10, overlap="replace"))
+    with Simulation(job, start="2024-01-01", durations={job: 35}) as sim:
+        sim.backfill(job, "2023-01-01", "2023-01-01", time="0:00")
+        sim.advance(41)
+        assert [run.state for run in sim.runs()] == ["succeeded", *["cancelled"] * 3, "running"]
+
+
+@pytest.mark.parametrize("expr", ["0 9,17 * * MON-FRI", "* 2 1 * *", "*/20 * * * *"])
+def test_the_ticks_that_are_kept_are_the_latest_however_uneven(expr):
+    schedule, chance = Cron(expr, tz="Europe/Berlin"), random.Random(1)
+    start = to_micros(datetime(2024, 1, 1, tzinfo=UTC))
+    ticks = list(schedule.ticks(start, start + 100 * 86400 * 10**6))
+    for keep in (0, 1, 2, 50, 70):
+        until = chance.randrange(ticks[keep], ticks[-1])
+        due = [tick for tick in ticks if tick <= until]
+        cut = len(due) - keep
+        assert split(schedule, due[0], until, keep) == ((due[0], due[cut - 1]), tuple(due[cut:]))
+
+
+def test_a_calendar_reads_cells_as_a_spreadsheet_quotes_them():
+    quoted = Calendar("days", '"2024-01-01"\r\n"Oct 1, 2024","2024/12/25"\r\n')
+    assert quoted == Calendar("days", ["2024-01-01", "2024-10-01", "2024-12-25"])
