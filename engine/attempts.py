@@ -275,10 +275,11 @@ class Attempts:
     def _conclude(self, node: Node, spread: Spread) -> None:
         if spread.failed:
             first = min(parcel.start for parcel in spread.dead)
-            self.fail(
-                node,
-                f"{spread.failed:,} of {spread.total:,} subtasks failed, from number {first} on.",
-            )
+            why = f"{spread.failed:,} of {spread.total:,} subtasks failed, from number {first} on."
+            if cause := spread.cause:
+                self.fail(node, f"{why} Number {cause.number}: {cause.error}", cause.traceback)
+            else:
+                self.fail(node, why)
         else:
             self.settle(node, SUCCEEDED)
 

@@ -160,6 +160,8 @@ class Spread(SpreadRecord, kw_only=True):
     timer: Timer | None = None
     #: Whether every subtask has ended in this attempt.
     closing: bool = False
+    #: A subtask that failed for good, to explain the node's failure. Not stored.
+    cause: "Failure | None" = None
 
     @property
     def waiting(self) -> int:

@@ -121,6 +121,8 @@ class Parcels:
     def revive(self, spread: Spread, number: int | None = None) -> bool:
         """Queue one failed subtask again, or all of them. False if there was none."""
         chosen = [p for p in spread.dead if number is None or p.start <= number < p.stop]
+        if spread.cause and number in (None, spread.cause.number):
+            spread.cause = None
         for parcel in chosen:
             del spread.dead[parcel]
             self._journal.drop(parcel)
@@ -167,6 +169,7 @@ class Parcels:
             if spread.node.state == RUNNING:
                 self.file(self._new(spread, start, stop, FAILED, parcel.attempt, 0))
                 spread.failed += stop - start
+                spread.cause = spread.cause or next(f for f in failures if f.number == start)
             else:  # It belongs to the job's last attempt, whose failures the next one repeats.
                 self.enqueue(spread, start, stop, parcel.attempt + 1)
         self._changed(spread)
