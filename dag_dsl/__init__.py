@@ -8,7 +8,9 @@ from .gates import approval, delay, subflow, wait_for
 from .jobs import App, Job
 from .modes import Broadcast, Cluster, MapReduce, Shard, Standalone
 from .options import Pool
+from .runners import Poll
 from .schedules import Cron, FixedDelay, FixedRate, Once, Schedule
+from .secrets import Secret
 from .subtasks import Result, Subtask
 from .workflow import Workflow
 
@@ -28,9 +30,11 @@ __all__ = [
     "Job",
     "MapReduce",
     "Once",
+    "Poll",
     "Pool",
     "Result",
     "Schedule",
+    "Secret",
     "Shard",
     "Standalone",
     "Subtask",
