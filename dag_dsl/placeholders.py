@@ -45,17 +45,19 @@ class Placeholder(NamedTuple):
 
 
 Part: TypeAlias = str | Placeholder
+#: Gives a placeholder's value.
+Lookup: TypeAlias = Callable[[Placeholder], Any]
 
 
 def expand(text: str, ctx: "Context", escape: Callable[[str], str] | None = None) -> str:
     """The text with its placeholders filled in. `escape` is applied to each value."""
     if "${" not in text:
         return text
-    change = escape or str
-    return join(
-        part if isinstance(part, str) else change(as_text(value_of(part, ctx)))
-        for part in parse(text)
-    )
+    return fill(text, lambda part: value_of(part, ctx), escape or str)
+
+
+def fill(text: str, lookup: Lookup, escape: Callable[[str], str] = str) -> str:
+    return join(p if isinstance(p, str) else escape(as_text(lookup(p))) for p in parse(text))
 
 
 def check(text: str, *, in_poll: bool = False) -> None:
