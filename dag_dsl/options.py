@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from datetime import tzinfo
 from typing import Any, TypedDict
 
-from . import input_model
+from . import input_model, secrets
 from .calendars import Calendar
 from .errors import DefinitionError
 from .modes import Mode
@@ -94,6 +94,7 @@ def to_policy(options: Mapping[str, Any], *more: str) -> Policy:
         fields["input_schema"], fields["input"] = input_model.describe(fields["input"])
     if "input" in fields:
         fields["input"] = encode_input(fields["input"])
+        secrets.refuse_in("input=", fields["input"], "Put it in params=, or call its reveal().")
     if (schedule := fields.get("schedule")) is not None:
         if not isinstance(schedule, Schedule):
             example = f"Cron({schedule!r})" if isinstance(schedule, str) else "FixedRate(60)"

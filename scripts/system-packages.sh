@@ -19,6 +19,8 @@ if [ "${1:-}" = --with-python ]; then
 fi
 has git || need git
 has curl || need curl
+has go || need golang-go
+has javac || need default-jdk-headless
 has initdb || ls /usr/lib/postgresql/*/bin/initdb >/dev/null 2>&1 || need postgresql
 if has dpkg-query; then
     # pygraphviz's wheel links these, and a PNG needs a font.
