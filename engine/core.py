@@ -38,6 +38,7 @@ from .records import (
 from .routing import Router
 from .scheduling import Scheduler
 from .states import QUEUED
+from .xxl_records import ExecutorRecord, TaskRecord
 
 
 class Engine:
@@ -52,6 +53,7 @@ class Engine:
         self.router = Router(journal.random, self.limits)
         self.admission = admission = Admission(journal, catalog, self.router, lease)
         self.fleet = admission.progress.fleet
+        self.stored_xxl = snapshot.all_of(ExecutorRecord), snapshot.all_of(TaskRecord)
         self.scheduler = Scheduler(journal, catalog, admission)
         self.backfills = Backfills(journal, catalog, admission, snapshot.backfills)
         self.events = Events(

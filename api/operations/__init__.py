@@ -2,6 +2,7 @@
 
 from headrace.engine.driver import Driver
 
+from ..xxl import Gateway
 from .backfills import Backfills
 from .definitions import Definitions
 from .limits import Limits
@@ -21,3 +22,4 @@ class Namespace:
         self.limits = Limits(driver)
         self.subtasks = Subtasks(driver)
         self.backfills = Backfills(driver)
+        self.xxl = Gateway(driver)
