@@ -11,6 +11,7 @@ import click
 F = TypeVar("F", bound=Callable[..., Any])
 
 DIAGRAM_SUFFIXES = (".svg", ".png", ".dot")
+FILE = click.Path(exists=True, dir_okay=False, resolve_path=True, path_type=Path)
 _MAX_INPUT_FILE_CHARS = 4_000_000
 
 
@@ -94,11 +95,18 @@ def endpoint(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def wrapper(
-        url: str | None, token: str | None, namespace: str, home: str | None, **rest: Any
+        url: str | None,
+        token: str | None,
+        namespace: str | None,
+        home: str | None,
+        ca_file: Path | None,
+        **rest: Any,
     ) -> None:
         from headrace.client.home import Endpoint
 
-        command(endpoint=Endpoint(url, token, namespace, home), **rest)
+        command(endpoint=Endpoint(url, token, namespace, home, ca_file), **rest)
 
     url = option("--url", help="The server, or several with commas. [default: the home's]")
-    return url(token(namespace(home(wrapper))))
+    namespace = option("--namespace", help="The namespace. [default: the token's, or default]")
+    ca_file = option("--ca-file", type=FILE, help="Trust these CAs. [default: the system's]")
+    return url(token(namespace(home(ca_file(wrapper)))))

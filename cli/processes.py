@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 @click.argument("path", required=False, type=click.Path(exists=True, path_type=Path))
 @option("--port", type=click.IntRange(0, 65535), default=8765, help="The port; 0 picks a free one.")
 @option("--host", default="127.0.0.1", help="The address to listen on.")
+@option("--tls-cert", type=options.FILE, help="Serve HTTPS with this PEM certificate and chain.")
+@option("--tls-key", type=options.FILE, help="The certificate's PEM key.")
 @options.home
 @option("--db", metavar="URL", help="A PostgreSQL URL. [default: SQLite in the home]")
 @options.token

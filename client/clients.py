@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Self
 
+from .access import AccessCalls, BlockingAccessCalls
 from .definitions import BlockingDefinitionCalls, DefinitionCalls
 from .loop_thread import LoopThread
 from .nodes import BlockingNodeCalls, NodeCalls
@@ -11,6 +12,7 @@ from .runs import BlockingRunCalls, RunCalls
 
 class AsyncClient(
     RunCalls,
+    AccessCalls,
     DefinitionCalls,
     NodeCalls,
 ):
@@ -19,6 +21,7 @@ class AsyncClient(
 
 class Client(
     BlockingRunCalls,
+    BlockingAccessCalls,
     BlockingDefinitionCalls,
     BlockingNodeCalls,
 ):
@@ -31,8 +34,9 @@ class Client(
         token: str | None = None,
         namespace: str | None = None,
         home: Path | str | None = None,
+        ca_file: Path | str | None = None,
     ) -> None:
-        self._client = AsyncClient(url, token=token, namespace=namespace, home=home)
+        self._client = AsyncClient(url, token=token, namespace=namespace, home=home, ca_file=ca_file)
         self._loop = LoopThread()
 
     def __enter__(self) -> Self:

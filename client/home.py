@@ -3,12 +3,15 @@
 import ipaddress
 import os
 import secrets
+import ssl
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from headrace.dag_dsl.errors import DefinitionError
+
+from . import tls
 
 DEFAULT_PORT = 8765
 
@@ -51,6 +54,7 @@ class Endpoint:
     token: str | None = field(default=None, repr=False)
     namespace: str | None = None
     home: Path | str | None = None
+    ca_file: Path | str | None = None
 
     def urls(self) -> list[str]:
         listed = self.url or os.environ.get("HEADRACE_URL") or Home(self.home).read("url") or ""
@@ -66,7 +70,31 @@ class Endpoint:
         return {"Authorization": f"Bearer {clean_token(token)}"} if token else {}
 
     def query(self) -> dict[str, str]:
-        return {"namespace": self.namespace or os.environ.get("HEADRACE_NAMESPACE") or "default"}
+        """With no namespace named, the server takes the token's."""
+        namespace = self.namespace or os.environ.get("HEADRACE_NAMESPACE")
+        return {"namespace": namespace} if namespace else {}
+
+    def trust(self, url: str) -> dict[str, str | None]:
+        """The arguments of `tls.context` for this URL; none if it has no TLS."""
+        if not url.startswith("https:"):
+            return {}
+        home = Home(self.home)
+        # The home's server is reached by its address, which its certificate need not name.
+        if url == home.read("url") and (pinned := home.read("certificate")):
+            return {"pinned": pinned}
+        ca_file = self.ca_file or os.environ.get("HEADRACE_CA_FILE")
+        return {"ca_file": str(Path(ca_file).expanduser().absolute()) if ca_file else None}
+
+    def ssl(self, url: str) -> ssl.SSLContext | bool:
+        """What aiohttp takes as `ssl=`."""
+        if not (trust := self.trust(url)):
+            return True
+        try:
+            return tls.context(**trust)
+        except OSError as error:
+            raise DefinitionError(
+                f"Can't read PEM certificates from {trust.get('ca_file') or 'the home'}: {error}"
+            ) from None
 
 
 def clean_token(token: str) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
+from ssl import SSLContext
 from typing import Any, Self, TypeVar
 from urllib.parse import quote
 
@@ -13,11 +14,12 @@ from yarl import URL
 from headrace.dag_dsl.errors import DefinitionError, HeadraceError, UnavailableError
 
 from .home import Endpoint
+from .wire.access import REFUSALS
 from .wire.resources import STATUSES, Problem
 
 T = TypeVar("T")
 
-_ERRORS = {status: kind for kind, status in STATUSES.items()}
+_ERRORS = {status: kind for kind, status in (STATUSES | REFUSALS).items()}
 #: How long the server may take beyond any wait that was asked for.
 _PATIENCE = 120
 
@@ -30,10 +32,11 @@ class Transport:
         token: str | None = None,
         namespace: str | None = None,
         home: Path | str | None = None,
+        ca_file: Path | str | None = None,
     ) -> None:
-        self._endpoint = Endpoint(url, token, namespace, home)
+        self._endpoint = Endpoint(url, token, namespace, home, ca_file)
         self._http: aiohttp.ClientSession | None = None
-        self._servers: dict[str, dict[str, str]] = {}
+        self._servers: dict[str, tuple[dict[str, str], SSLContext | bool]] = {}
 
     async def __aenter__(self) -> Self:
         return self
@@ -66,17 +69,19 @@ class Transport:
         if self._http is None:
             self._http = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0))
         servers = self._servers or {
-            url: self._endpoint.headers(url) for url in self._endpoint.urls()
+            url: (self._endpoint.headers(url), self._endpoint.ssl(url))
+            for url in self._endpoint.urls()
         }
         route = "/".join(quote(part, safe="", errors="replace") for part in path)
         given = {name: str(value) for name, value in query.items() if value is not None}
         timeout = aiohttp.ClientTimeout(sock_connect=10, sock_read=query.get("wait", 0) + _PATIENCE)
-        for url, authorization in servers.items():
+        distrust = ""
+        for url, (authorization, ssl) in servers.items():
             try:
                 async with self._http.request(
                     method,
                     URL(f"{URL(url)}/api/v1/{route}", encoded=True),
-                    params=given | self._endpoint.query(),
+                    params=self._endpoint.query() | given,
                     data=None if body is None else msgspec.json.encode(body),
                     headers={
                         "Content-Type": "application/json",
@@ -84,8 +89,15 @@ class Transport:
                         **(headers or {}),
                     },
                     timeout=timeout,
+                    ssl=ssl,
                 ) as response:
                     answer = await response.read()
+            except aiohttp.ClientSSLError as error:
+                distrust = (
+                    f"TLS with {url} failed: {error.__cause__}. If it serves HTTPS under this "
+                    "name, give its CA with --ca-file or HEADRACE_CA_FILE."
+                )
+                continue
             except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError):
                 continue  # Nothing was sent, so another server can't get it twice.
             except (aiohttp.ClientError, TimeoutError) as error:
@@ -99,7 +111,8 @@ class Transport:
             return answer
         self._servers = {}
         raise UnavailableError(
-            f"Can't connect to a server at {', '.join(servers)}. "
+            distrust
+            or f"Can't connect to a server at {', '.join(servers)}. "
             "Start one with headrace serve, or name it with --url or HEADRACE_URL."
         )
 

@@ -6,16 +6,20 @@ import socket
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
+from headrace.api.access import Access, open_access
 from headrace.api.http import make_application
 from headrace.api.namespaces import Namespaces
 from headrace.client.home import DEFAULT_PORT, Home, clean_token
 from headrace.dag_dsl.errors import ConflictError
 from headrace.engine.driver import DEFAULT_LEASE
 from headrace.storage import connect
+
+from .tls import Certificate, load_certificate
 
 _BACKLOG = 4096
 
@@ -38,23 +42,34 @@ class Settings:
     host: str = "127.0.0.1"
     port: int = DEFAULT_PORT
     lease: float = DEFAULT_LEASE
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
 
 
 class Server:
     """Loaded and driving its engines. It takes requests once it is `listening`."""
 
-    def __init__(self, settings: Settings, listener: socket.socket, namespaces: Namespaces) -> None:
+    access: Access
+
+    def __init__(
+        self,
+        settings: Settings,
+        listener: socket.socket,
+        namespaces: Namespaces,
+        tls: Certificate | None,
+    ) -> None:
         self._home, self._listener, self.namespaces = settings.home, listener, namespaces
         self.token = clean_token(settings.token or settings.home.ensure_token())
         host, port = listener.getsockname()[:2]
         address = ipaddress.ip_address(host)
         if address.is_unspecified:
             host = "127.0.0.1" if address.version == 4 else "::1"
-        self.url = f"http://[{host}]:{port}" if address.version == 6 else f"http://{host}:{port}"
+        host = f"[{host}]" if address.version == 6 else host
+        self._tls, self.url = tls, f"{'https' if tls else 'http'}://{host}:{port}"
 
     @asynccontextmanager
     async def listening(self) -> AsyncIterator[None]:
-        application = make_application(self.namespaces, self.token)
+        application = make_application(self.namespaces, self.access)
         runner = web.AppRunner(
             application,
             logger=_http_log,
@@ -64,8 +79,12 @@ class Server:
         )
         await runner.setup()
         try:
+            if self._tls:
+                self._home.write("certificate", self._tls.pem)
             self._home.write("url", self.url)
-            await web.SockSite(runner, self._listener, backlog=_BACKLOG).start()
+            context = self._tls.context if self._tls else None
+            site = web.SockSite(runner, self._listener, backlog=_BACKLOG, ssl_context=context)
+            await site.start()
             self.namespaces.start_ticking()
             yield
         finally:
@@ -79,12 +98,15 @@ async def open_server(settings: Settings) -> AsyncIterator[Server]:
     async with AsyncExitStack() as stack:
         # The port comes first: a second server must fail before it takes over the database.
         listener = stack.enter_context(_bind(settings.host, settings.port))
+        tls = load_certificate(settings.tls_cert, settings.tls_key)
         settings.home.create()
         database = await connect(settings.db or settings.home.path / "headrace.db")
         stack.push_async_callback(database.close)
         namespaces = Namespaces(database, lease=settings.lease)
         stack.push_async_callback(namespaces.stop)
-        server = Server(settings, listener, namespaces)
+        server = Server(settings, listener, namespaces, tls)
+        access = open_access(database, namespaces, server.token)
+        server.access = await stack.enter_async_context(access)
         await namespaces.start()
         yield server
 

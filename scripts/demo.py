@@ -73,7 +73,7 @@ def run_sum(url: str) -> None:
 
 def suggest_more(url: str) -> None:
     """Commands that work in another terminal, which may not have this one's variables."""
-    home, namespace = Home().path, Endpoint().query()["namespace"]
+    home, namespace = Home().path, Endpoint().query().get("namespace", "default")
     program = os.path.relpath(Path(sys.executable).with_name("headrace"))
     trigger, query = [program, "trigger", "sum", "--wait"], {"wait": "10"}
     if os.environ.get("HEADRACE_URL"):

@@ -72,6 +72,7 @@ class Agent:
             f"{url}/api/v1/workers/connect",
             params=self._endpoint.query(),
             headers=headers,
+            ssl=self._endpoint.ssl(url),
             heartbeat=PING_SECONDS,
             compress=0,
             max_msg_size=wire.MAX_MESSAGE_BYTES,
@@ -105,7 +106,8 @@ class Agent:
 
     def _turned_away(self, url: str, status: int) -> None:
         fixes = {
-            401: "Set HEADRACE_TOKEN to the server's token.",
+            401: "Set HEADRACE_TOKEN to an app key or to the server's token.",
+            403: "The token must be an app key or an administrator's, of this namespace.",
             422: "Check the namespace's name.",
         }
         message = f"The server at {url} answered {status}. {fixes.get(status, '')}".strip()

@@ -49,6 +49,9 @@ class Heartbeat:
             route = f"/api/v1/workers/heartbeat?{urlencode(self._endpoint.query())}"
             servers = {url + route: self._endpoint.headers(url) for url in self._endpoint.urls()}
             settings = {"worker": self._worker_id, "servers": servers, "leaving": leaving}
+            settings["trust"] = {
+                url + route: self._endpoint.trust(url) for url in self._endpoint.urls()
+            }
             self._process.stdin.write(orjson.dumps(settings) + b"\n")
 
 

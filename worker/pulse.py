@@ -12,6 +12,7 @@ import sys
 import time
 import urllib.request
 from contextlib import suppress
+from functools import cache
 from http.client import HTTPException
 from typing import Any
 
@@ -21,8 +22,16 @@ _BEATS_PER_LEASE = 5
 _RETRY_SECONDS = 0.5
 _FAREWELL_SECONDS = 30
 
-# Like the worker's own connection, this ignores proxy variables.
-_open = urllib.request.build_opener(urllib.request.ProxyHandler({})).open
+
+@cache
+def _opener(**trust: str | None) -> urllib.request.OpenerDirector:
+    # Like the worker's own connection, this ignores proxy variables.
+    handlers: list[urllib.request.BaseHandler] = [urllib.request.ProxyHandler({})]
+    if trust:
+        from headrace.client import tls
+
+        handlers.append(urllib.request.HTTPSHandler(context=tls.context(**trust)))
+    return urllib.request.build_opener(*handlers)
 
 
 def beat(settings: dict[str, Any], *, gone: bool = False) -> float | None:
@@ -30,7 +39,10 @@ def beat(settings: dict[str, Any], *, gone: bool = False) -> float | None:
     body = json.dumps({"worker": settings["worker"], "gone": gone}).encode()
     for url, headers in settings["servers"].items():
         request = urllib.request.Request(url, body, headers | {"Content-Type": "application/json"})
-        with suppress(OSError, HTTPException, ValueError), _open(request, timeout=3) as response:
+        with (
+            suppress(OSError, HTTPException, ValueError),
+            _opener(**settings["trust"][url]).open(request, timeout=3) as response,
+        ):
             return float(json.load(response)["seconds"])
     return None
 

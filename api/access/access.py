@@ -1,16 +1,65 @@
-"""Tells whose a token is."""
+"""Holds the parts of access control together, for as long as a server runs."""
 
+import asyncio
 import hmac
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
-from .identity import Identity
+from headrace.client.wire.access import EVERYWHERE, NamespaceName
+from headrace.client.wire.resources import Page
+from headrace.dag_dsl.errors import ConflictError
+from headrace.storage import Database
+from headrace.storage.access import AccessStore
 
-ROOT = Identity("administrator", "administrator")
+from ..namespaces import Namespaces
+from ..operations import Namespace
+from .common import Parts
+from .credentials import Credentials
+from .identity import KEY, ROOT, TOKEN, Identity
+from .passwords import Passwords
+from .sessions import Sessions
+from .tokens import Tokens
+from .users import Users
 
 
 class Access:
-    def __init__(self, token: str) -> None:
-        self._root = token.encode()
+    def __init__(self, parts: Parts, token: str) -> None:
+        self._parts, self._root = parts, token.encode()
+        self.credentials = parts.credentials
+        self.users, self.tokens = Users(parts), Tokens(parts)
+        self.sessions = Sessions(parts, self.users)
 
     async def identify(self, token: str) -> Identity | None:
-        given = token.strip().encode(errors="surrogatepass")
-        return ROOT if hmac.compare_digest(given, self._root) else None
+        """Whose a token or an app key is."""
+        token = token.strip()
+        if hmac.compare_digest(token.encode(errors="surrogatepass"), self._root):
+            return ROOT
+        return await self.credentials.identify(token, TOKEN, KEY)
+
+    def namespaces(self, by: Identity) -> Page[NamespaceName]:
+        by.require("viewer", EVERYWHERE)
+        return Page([NamespaceName(name) for name in sorted(self._parts.namespaces.open)])
+
+    async def create_namespace(self, by: Identity, name: str) -> Namespace:
+        by.require("administrator", EVERYWHERE)
+        if name in self._parts.namespaces.open:
+            raise ConflictError(f"There is already a namespace {name!r}.")
+        namespace = await self._parts.namespaces.get_or_create(name)
+        await self._parts.record(name, "namespace.create", f"namespaces/{name}")
+        return namespace
+
+
+@asynccontextmanager
+async def open_access(
+    database: Database, namespaces: Namespaces, token: str
+) -> AsyncIterator[Access]:
+    """`token` is the server's own: an administrator of all namespaces."""
+    store, passwords = AccessStore(database), Passwords()
+    credentials = Credentials(store, await store.seal())
+    reviewing = asyncio.create_task(credentials.keep_reviewing(), name="review of credentials")
+    try:
+        yield Access(Parts(store, credentials, passwords, namespaces), token)
+    finally:
+        reviewing.cancel()
+        passwords.close()
+        await asyncio.wait([reviewing])

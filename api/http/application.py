@@ -1,4 +1,4 @@
-"""Puts the routes behind the token, and turns every error into a problem document."""
+"""Puts the routes behind their roles, and turns every error into a problem document."""
 
 import logging
 import pkgutil
@@ -14,20 +14,24 @@ import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from headrace.client.wire.access import REFUSALS, UnauthorizedError
 from headrace.client.wire.resources import STATUSES, Problem
 from headrace.dag_dsl.errors import HeadraceError
 
-from ..access import Access, Identity
+from ..access import Access
+from ..access.passwords import ThrottledError
 from ..diagram import Diagrams
 from ..namespaces import Namespaces
 from ..operations import audit
 from . import gateway, openapi
+from .callers import authenticate
 from .routing import ACCESS, DIAGRAMS, NAMESPACES, Call, Route, Routes
 
 log = logging.getLogger("headrace.http")
 
 _encode = msgspec.json.Encoder().encode
 _own = Routes()
+_STATUSES = STATUSES | REFUSALS
 
 
 @_own.add("GET", "/openapi.json", answer=dict[str, Any])
@@ -46,14 +50,16 @@ def _find_routes() -> Iterator[Route]:
 ROUTES = (*_find_routes(), *gateway.routes, *_own)
 
 
-def make_application(namespaces: Namespaces, token: str) -> web.Application:
+def make_application(namespaces: Namespaces, access: Access) -> web.Application:
     @web.middleware
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
         try:
             return await handler(request)
+        except ThrottledError as error:
+            return _problem(429, str(error), retry_after=error.seconds)
         except HeadraceError as error:
-            status = next((code for kind, code in STATUSES.items() if isinstance(error, kind)), 422)
-            return _problem(status, str(error))
+            statuses = (code for kind, code in _STATUSES.items() if isinstance(error, kind))
+            return _problem(next(statuses, 422), str(error))
         except web.HTTPException as error:
             return _problem(error.status, _explain(request, error), error.headers.get("Allow"))
         except (ConnectionError, web.RequestPayloadError) as error:
@@ -64,7 +70,7 @@ def make_application(namespaces: Namespaces, token: str) -> web.Application:
 
     application = web.Application(middlewares=[guard])
     application[NAMESPACES] = namespaces
-    application[ACCESS] = Access(token)
+    application[ACCESS] = access
     application[DIAGRAMS] = diagrams = Diagrams()
     application.on_cleanup.append(lambda _: diagrams.close())
     application.router.add_get("/healthz", _health)
@@ -76,9 +82,28 @@ def make_application(namespaces: Namespaces, token: str) -> web.Application:
 
 
 async def _serve(route: Route, request: web.Request) -> web.StreamResponse:
-    identity = None if route.role == "open" else await _authenticate(request)
-    audit.actor.set(identity.name if identity else "anonymous")
-    answer = await route.handler(Call(route, request, identity))
+    if route.role == "open":
+        audit.actor.set("anonymous")
+        return await _answer(Call(route, request, None))
+    access = request.app[ACCESS]
+    who = await authenticate(access, request, cookies=route.role != "worker")
+    who.require(route.role, request.query.get("namespace") or None)
+    audit.actor.set(who.name)
+    if who.credential is None:
+        return await _answer(Call(route, request, who))
+    try:
+        async with access.credentials.while_in_force(who.credential):
+            return await _answer(Call(route, request, who))
+    except UnauthorizedError:
+        # A stream or a WebSocket has begun its answer, so all that is left is to hang up.
+        if request.writer.output_size and request.transport:
+            request.transport.abort()
+        raise
+
+
+async def _answer(call: Call) -> web.StreamResponse:
+    route = call.route
+    answer = await route.handler(call)
     if isinstance(answer, web.StreamResponse):
         return answer
     return web.Response(body=_encode(answer), status=route.status, content_type="application/json")
@@ -90,18 +115,6 @@ async def _health(request: web.Request) -> web.Response:
     return _problem(503, "The server can't reach its database.")
 
 
-async def _authenticate(request: web.Request) -> Identity:
-    scheme, _, given = request.headers.get("Authorization", "").partition(" ")
-    if scheme.lower() != "bearer" or not given:
-        raise web.HTTPUnauthorized(text="Send the token in the header Authorization: Bearer TOKEN.")
-    if identity := await request.app[ACCESS].identify(given):
-        return identity
-    raise web.HTTPUnauthorized(
-        text="The token is wrong. It is the server's HEADRACE_TOKEN, "
-        "or else in the file `token` in the server's home."
-    )
-
-
 def _explain(request: web.Request, error: web.HTTPException) -> str:
     if isinstance(error, web.HTTPNotFound):
         return f"There is no route {request.path[:200]!r}. /api/v1/openapi.json lists them."
@@ -110,12 +123,14 @@ def _explain(request: web.Request, error: web.HTTPException) -> str:
     return error.text or error.reason
 
 
-def _problem(status: int, detail: str, allow: str | None = None) -> web.Response:
+def _problem(
+    status: int, detail: str, allow: str | None = None, *, retry_after: int = 1
+) -> web.Response:
     headers = {"Allow": allow} if allow else {}
     if status == 401:
         headers["WWW-Authenticate"] = "Bearer"
     elif status in (429, 503):
-        headers["Retry-After"] = "1"
+        headers["Retry-After"] = str(retry_after)
     detail = detail.encode(errors="backslashreplace").decode()
     body = _encode(Problem("about:blank", HTTPStatus(status).phrase, status, detail))
     return web.Response(

@@ -7,6 +7,7 @@ from contextlib import suppress
 from aiohttp import WSMsgType, web
 
 from headrace.client.wire import protocol, resources
+from headrace.client.wire.access import ForbiddenError
 from headrace.dag_dsl.errors import DefinitionError, UnavailableError
 from headrace.engine.driver import Driver
 
@@ -19,10 +20,15 @@ routes = Routes()
 _DATA = (WSMsgType.BINARY, WSMsgType.TEXT)
 
 
-@routes.add("POST", "/workers/heartbeat", answer=resources.Lease, body=resources.Heartbeat)
+@routes.add(
+    "POST", "/workers/heartbeat", answer=resources.Lease, body=resources.Heartbeat, role="worker"
+)
 async def heartbeat(call: Call) -> resources.Lease:
     """Renew a worker's lease, or end it."""
     body, driver = await call.body(resources.Heartbeat), call.namespace.driver
+    worker = driver.engine.fleet.workers.get(body.worker)
+    if worker and not call.identity.may_work(call.namespace_name, worker.app):
+        raise ForbiddenError("That worker is not of this key's app.")
     if body.gone:
         driver.act().fleet.lose(body.worker)
         await driver.durable(lambda: None)
@@ -31,7 +37,7 @@ async def heartbeat(call: Call) -> resources.Lease:
     return resources.Lease(driver.lease)
 
 
-@routes.add("GET", "/workers/connect", answer=(), status=101)
+@routes.add("GET", "/workers/connect", answer=(), status=101, role="worker")
 async def connect(call: Call) -> web.WebSocketResponse:
     """Open a worker's WebSocket."""
     if "Origin" in call.request.headers:
@@ -44,7 +50,7 @@ async def connect(call: Call) -> web.WebSocketResponse:
     await socket.prepare(call.request)
     with suppress(ConnectionError, UnavailableError):
         try:
-            await _converse(driver, socket)
+            await _converse(call, driver, socket)
         except (ValueError, RecursionError) as error:
             log.warning("Refused a worker: %s", error)
             for message in protocol.messages([protocol.Refusal(str(error))]):
@@ -53,7 +59,7 @@ async def connect(call: Call) -> web.WebSocketResponse:
     return socket
 
 
-async def _converse(driver: Driver, socket: web.WebSocketResponse) -> None:
+async def _converse(call: Call, driver: Driver, socket: web.WebSocketResponse) -> None:
     with suppress(TimeoutError):
         first = await socket.receive(timeout=driver.lease)
         if first.type not in _DATA:
@@ -61,6 +67,7 @@ async def _converse(driver: Driver, socket: web.WebSocketResponse) -> None:
         items = protocol.decode_from_worker(first.data)
         if not (items and isinstance(hello := items[0], protocol.Hello)):
             raise DefinitionError("A worker's first item must be its hello.")
+        _admit(call, driver, hello)
         session = Session(driver, hello)
         sender = asyncio.create_task(_send(session, socket))
         try:
@@ -71,6 +78,14 @@ async def _converse(driver: Driver, socket: web.WebSocketResponse) -> None:
         finally:
             session.hang_up()
             sender.cancel()
+
+
+def _admit(call: Call, driver: Driver, hello: protocol.Hello) -> None:
+    if not call.identity.may_work(call.namespace_name, hello.app):
+        raise DefinitionError(f"This key is for app {call.identity.app!r}, not {hello.app!r}.")
+    known = driver.engine.fleet.workers.get(hello.worker)
+    if known and known.app != hello.app:
+        raise DefinitionError("A worker of another app has this id.")
 
 
 async def _send(session: Session, socket: web.WebSocketResponse) -> None:

@@ -11,11 +11,12 @@ from headrace.client.wire.resources import Problem
 from headrace.engine.states import RUN_STATES
 
 from ..diagram import FORMATS
+from .callers import COOKIE, CSRF_HEADER
 from .routing import MAX_LIMIT, MAX_WAIT, PREFIX, Route
 
 _TEXT = {"type": "string"}
 _PARAMETERS: dict[str, tuple[dict[str, Any], str]] = {
-    "namespace": ({**_TEXT, "default": "default"}, "The namespace."),
+    "namespace": (_TEXT, "The namespace. By default the token's own, or else `default`."),
     "wait": (
         {"type": "number", "minimum": 0, "maximum": MAX_WAIT},
         "Hold the answer until the end, for at most this many seconds.",
@@ -47,6 +48,34 @@ _PARAMETERS: dict[str, tuple[dict[str, Any], str]] = {
     "target": (_TEXT, "Only operations on this, such as workflows/NAME or runs/ID."),
     "id": (_TEXT, "The id."),
 }
+_ROLES = {
+    "open": "Takes no bearer token.",
+    "viewer": "Needs the role viewer, operator or administrator.",
+    "operator": "Needs the role operator or administrator.",
+    "administrator": "Needs the role administrator.",
+    "worker": "Needs an app key, or the role administrator.",
+}
+_ERRORS = {
+    400: "The request can't be read.",
+    401: "The token, session or password is missing or wrong.",
+    403: "The caller's role, namespace or origin does not allow this.",
+    404: "Nothing has that name or id.",
+    409: "The present state forbids this.",
+    413: "The body is over this route's limit.",
+    422: "A parameter or the body is wrong.",
+    429: "Too much at once. Nothing was stored; try again after Retry-After.",
+    503: "The database or a helper is unavailable. Try again after Retry-After.",
+}
+_SCHEMES = {
+    "token": {"type": "http", "scheme": "bearer"},
+    "session": {"type": "apiKey", "in": "cookie", "name": COOKIE},
+    "csrf": {
+        "type": "apiKey",
+        "in": "header",
+        "name": CSRF_HEADER,
+        "description": "The session's `csrf_token`. Origin must also name this server.",
+    },
+}
 
 
 def document(routes: Sequence[Route]) -> dict[str, Any]:
@@ -63,35 +92,58 @@ def document(routes: Sequence[Route]) -> dict[str, Any]:
         "openapi": "3.1.0",
         "info": {"title": "Headrace", "version": version("headrace")},
         "paths": paths,
-        "security": [{"token": []}],
         "components": {
             "schemas": schemas,
-            "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
+            "securitySchemes": _SCHEMES,
+            "responses": {
+                str(status): {
+                    "description": meaning,
+                    "content": {"application/problem+json": {"schema": by_kind[Problem]}},
+                }
+                for status, meaning in _ERRORS.items()
+            },
         },
     }
 
 
+def _security(route: Route) -> list[dict[str, list[str]]]:
+    if route.role == "open":
+        return []
+    session = ("session",) if route.method == "GET" else ("session", "csrf")
+    ways = [("token",)] if route.role == "worker" else [("token",), session]
+    return [{scheme: [] for scheme in way} for way in ways]
+
+
+def _errors(route: Route) -> dict[str, Any]:
+    impossible = (409, 413) if route.method == "GET" else () if route.body else (413,)
+    return {
+        str(status): {"$ref": f"#/components/responses/{status}"}
+        for status in _ERRORS
+        if status not in impossible
+    }
+
+
 def _operation(route: Route, schemas: dict[Any, Any]) -> dict[str, Any]:
-    def content(kind: Any, media: str = "application/json") -> dict[str, Any]:
+    def content(kind: Any) -> dict[str, Any]:
         if isinstance(kind, tuple):
             return {other: {} for other in kind}
-        return {media: {"schema": schemas[kind]}}
+        return {"application/json": {"schema": schemas[kind]}}
 
     parameters = [_parameter(route, name, "path") for name in re.findall(r"{(\w+)}", route.path)]
     for name in (*route.takes, "namespace"):
         parameters.append(_parameter(route, name, "query" if name.islower() else "header"))
-    collection = re.split(r"\W", route.path.removeprefix(f"{PREFIX}/"))[0]
+    collection = re.split(r"\W", route.path.removeprefix(PREFIX).lstrip("/"))[0]
     operation = {
         "operationId": f"{collection}.{route.handler.__name__}",
         "tags": [collection],
         "summary": route.handler.__doc__ or "",
+        "description": _ROLES[route.role],
+        "x-role": route.role,
+        "security": _security(route),
         "parameters": parameters,
         "responses": {
             str(route.status): {"description": "Success", "content": content(route.answer)},
-            "default": {
-                "description": "An error",
-                "content": content(Problem, "application/problem+json"),
-            },
+            **_errors(route),
         },
     }
     if route.body:

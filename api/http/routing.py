@@ -2,6 +2,7 @@
 
 import codecs
 import math
+import re
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
@@ -9,6 +10,7 @@ from typing import Any, TypeAlias, TypeVar
 import msgspec
 from aiohttp import web
 
+from headrace.client.wire.access import EVERYWHERE, UnauthorizedError
 from headrace.dag_dsl.errors import DefinitionError, nearest
 from headrace.dag_dsl.spec import Key
 
@@ -24,6 +26,11 @@ PREFIX = "/api/v1"
 MAX_BODY_BYTES = 1024 * 1024
 MAX_WAIT = 3600
 MAX_LIMIT = 1000
+
+#: A POST to one of these changes what is defined, which is the right to run code on workers.
+_DEFINING = re.compile(r"/(apply|import|export|definitions|workflows|jobs|calendars|contact)")
+#: These only use what is defined.
+_OPERATING = re.compile(r"/pools/.*|.*/(runs|backfills|enable|disable|limit)")
 
 NAMESPACES = web.AppKey("namespaces", Namespaces)
 ACCESS = web.AppKey("access", Access)
@@ -51,13 +58,20 @@ class Routes(list[Route]):
     def add(
         self, method: str, *paths: str, prefix: str = PREFIX, **details: Any
     ) -> Callable[[Handler], Handler]:
-        details.setdefault("role", "viewer" if method == "GET" else "operator")
-
         def register(handler: Handler) -> Handler:
-            self.extend(Route(method, prefix + path, handler, **details) for path in paths)
+            for path in paths:
+                settled = {"role": _default_role(method, path)} | details
+                self.append(Route(method, prefix + path, handler, **settled))
             return handler
 
         return register
+
+
+def _default_role(method: str, path: str) -> Any:
+    if method == "GET":
+        return "viewer"
+    configures = method != "POST" or _DEFINING.match(path)
+    return "administrator" if configures and not _OPERATING.fullmatch(path) else "operator"
 
 
 class Call:
@@ -78,23 +92,39 @@ class Call:
     def identity(self) -> Identity:
         """The caller. On an open route there is none until `identify` has found one."""
         if self._identity is None:
-            raise web.HTTPUnauthorized(text="The token is missing or wrong.")
+            raise UnauthorizedError("The token is missing or wrong.")
         return self._identity
 
     async def identify(self, token: str) -> Identity | None:
         """For an open route that gets its token in its own way. Its owner becomes the caller."""
-        self._identity = await self.request.app[ACCESS].identify(token)
+        self._identity = await self.access.identify(token)
         if self._identity:
             audit.actor.set(self._identity.name)
         return self._identity
 
     @property
+    def access(self) -> Access:
+        return self.request.app[ACCESS]
+
+    @property
+    def namespace_name(self) -> str:
+        """The one asked for, or else the caller's own. Refuses one that the caller can't reach."""
+        asked = self.path.get("namespace") or self.query.get("namespace")
+        name = asked or self.identity.namespace or "default"
+        self.identity.require("open", name)
+        return name
+
+    @property
     def namespace(self) -> Namespace:
-        return self.request.app[NAMESPACES].get(self.query.get("namespace") or "default")
+        return self.request.app[NAMESPACES].get(self.namespace_name)
 
     async def new_or_old_namespace(self) -> Namespace:
-        name = self.query.get("namespace") or "default"
-        return await self.request.app[NAMESPACES].get_or_create(name)
+        """It is created only for an administrator who spans all namespaces."""
+        name, namespaces = self.namespace_name, self.request.app[NAMESPACES]
+        may_create = self.identity.has("administrator") and self.identity.reaches(EVERYWHERE)
+        if may_create and name not in namespaces.open:
+            return await namespaces.get_or_create(name)
+        return self.namespace
 
     @property
     def key(self) -> Key:
