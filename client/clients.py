@@ -36,7 +36,9 @@ class Client(
         home: Path | str | None = None,
         ca_file: Path | str | None = None,
     ) -> None:
-        self._client = AsyncClient(url, token=token, namespace=namespace, home=home, ca_file=ca_file)
+        self._client = AsyncClient(
+            url, token=token, namespace=namespace, home=home, ca_file=ca_file
+        )
         self._loop = LoopThread()
 
     def __enter__(self) -> Self:
