@@ -2,6 +2,9 @@
 
 import asyncio
 import re
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from typing import TypeAlias
 
 from headrace.dag_dsl.errors import DefinitionError, NotFoundError, OverloadedError, nearest
 from headrace.engine.clock import Clock
@@ -13,6 +16,9 @@ from .operations import Namespace
 MAX_NAMESPACES = 1000
 _NAME = re.compile(r"\w[\w.-]{0,63}")
 
+#: What goes on beside a namespace's engine for as long as that runs, given its name and driver.
+Service: TypeAlias = Callable[[str, Driver], AbstractAsyncContextManager[None]]
+
 
 class Namespaces:
     def __init__(
@@ -21,6 +27,9 @@ class Namespaces:
         self._database, self._lease, self._clock = database, lease, clock
         self.open: dict[str, Namespace] = {}
         self._tasks: list[asyncio.Task[None]] = []
+        #: Started for each namespace as it opens.
+        self.services: list[Service] = []
+        self._serving = AsyncExitStack()
         self._ticking = False
         self._opening = asyncio.Lock()
         #: Gets the error with which an engine stops.
@@ -39,6 +48,7 @@ class Namespaces:
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
+        await self._serving.aclose()
 
     def get(self, name: str) -> Namespace:
         if name not in self.open:
@@ -49,7 +59,8 @@ class Namespaces:
     async def get_or_create(self, name: str) -> Namespace:
         async with self._opening:
             if name not in self.open:
-                self.open[name] = Namespace(await self._drive(name))
+                self.open[name] = Namespace(await self._drive(name), name)
+                self._serving.callback(self.open[name].watcher.stream.close)
         return self.open[name]
 
     async def _drive(self, name: str) -> Driver:
@@ -62,6 +73,8 @@ class Namespaces:
             raise OverloadedError(f"A server holds at most {MAX_NAMESPACES:,} namespaces.")
         driver = Driver(NamespaceStore(self._database, name), lease=self._lease, clock=self._clock)
         await driver.load()
+        for service in self.services:
+            await self._serving.enter_async_context(service(name, driver))
         if self._ticking:
             driver.start_ticking()
         task = asyncio.create_task(driver.run(), name=f"engine of {name}")

@@ -1,12 +1,13 @@
 """The commands that keep running: `serve` and `worker`."""
 
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from . import options
+from . import alerts, options, watching
 from .options import option
 
 if TYPE_CHECKING:
@@ -31,6 +32,9 @@ if TYPE_CHECKING:
     default=20,
     help="Seconds of silence after which a worker is lost.",
 )
+@alerts.outlets
+@watching.log_format
+@watching.otlp_endpoint
 def serve(
     path: Path | None,
     home: str | None,
@@ -55,43 +59,50 @@ def serve(
     uvloop.run(serving.serve(Settings(Home(home), **rest), hosted))
 
 
+def _switch(name: str, help: str) -> "Callable[[options.F], options.F]":
+    variable = f"HEADRACE_{name.upper().replace('-', '_')}"
+    flags = f"--{name}/--no-{name}"
+    return click.option(flags, default=None, envvar=variable, show_envvar=True, help=help)
+
+
 @click.command()
 @options.path
 @option("--app", required=True, help="The app whose jobs to run.")
-@options.slots
+@option("--name", help="What jobs call it in workers=. [default: ADDRESS:PID]")
+@option("--address", help="The address that it reports. [default: the host's name]")
+@option("--labels", help="What jobs ask for in labels=, with commas.")
+@option("--slots", type=int, help="Attempts that it takes at once. [default: 64]")
+@option("--pool", metavar="shared|per_job", help="One pool, or one for each job. [default: shared]")
+@option("--pool-size", type=int, help="Attempts that a pool runs at once. [default: the slots]")
+@option("--processes", type=int, help="The most job processes. [default: 64]")
+@option("--dask", metavar="ADDRESS", help="Run jobs and subtasks on this Dask scheduler's cluster.")
+@option("--loader", metavar="MODULE:FUNCTION", help="What finds the functions that paths name.")
+@_switch("subtasks", "Take subtasks of distributed jobs. [default: on]")
+@_switch("logs", "Send jobs' logs to the server. [default: on]")
+@_switch("allow-scripts", "Run scripts as the server sends them. [default: on]")
+@_switch("require-server", "Exit if no server answers at the start. [default: off]")
+@option("--connect-timeout", type=float, help="Seconds for a first connection. [default: 10]")
 @option(
-    "--grace",
-    type=options.Seconds(0),
-    default=30,
-    help="Seconds for which to finish attempts after SIGTERM.",
+    "--shutdown",
+    metavar="WAIT_RUNNING|WAIT_ALL",
+    help="After SIGTERM, finish what has begun, or all that it has. [default: WAIT_RUNNING]",
 )
-@option("--name", help="What jobs call it in workers=. [default: HOST:PID]")
-@option("--labels", default="", help="What jobs ask for in labels=, with commas.")
-@option("--no-subtasks", is_flag=True, help="Take no subtasks of distributed jobs.")
+@option("--grace", type=float, help="Seconds that a shutdown may take. [default: 30]")
 @options.load_timeout
+@watching.log_format
 @options.endpoint
-def worker(
-    path: Path,
-    app: str,
-    slots: int,
-    grace: float,
-    name: str | None,
-    labels: str,
-    no_subtasks: bool,
-    load_timeout: float,
-    endpoint: "Endpoint",
-) -> None:
+def worker(path: Path, app: str, load_timeout: float, endpoint: "Endpoint", **given: Any) -> None:
     """Run the jobs that one app has in PATH."""
     import uvloop
 
     from headrace.dag_dsl.errors import nearest
     from headrace.dag_dsl.loading import Project, scan
     from headrace.dag_dsl.values import check_name
-    from headrace.worker.executor import Executor
     from headrace.worker.logs import log_to_stderr
-    from headrace.worker.process import WorkerProcess, import_jobs, jobs_by_app
+    from headrace.worker.process import ProjectWorker, jobs_by_app, own_settings
 
-    log_to_stderr()
+    settings = own_settings(given)
+    log_to_stderr(jobs=True)
     # What jobs print should reach a pipe or a file as they go, and survive a kill.
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     check_name("app", app)
@@ -105,15 +116,7 @@ def worker(
     if app not in apps and (apps or errors):
         hint = nearest(app, apps) or f" Its apps are: {', '.join(apps) or 'none that loaded'}."
         raise click.ClickException(f"{path} has no job of app {app!r}.{hint}")
-    code = import_jobs(project, app, apps.get(app, {}).values())
-
-    async def work() -> None:
-        executor = Executor(
-            app, code, slots=slots, name=name, labels=labels, subtasks=not no_subtasks
-        )
-        await WorkerProcess(executor, endpoint, grace).run()
-
-    uvloop.run(work())
+    ProjectWorker(project, app, apps.get(app, {}), settings).run(endpoint)
 
 
 COMMANDS = (serve, worker)

@@ -4,10 +4,12 @@ from pathlib import Path
 from typing import Self
 
 from .access import AccessCalls, BlockingAccessCalls
+from .alerts import AlertCalls, BlockingAlertCalls
 from .definitions import BlockingDefinitionCalls, DefinitionCalls
 from .loop_thread import LoopThread
 from .nodes import BlockingNodeCalls, NodeCalls
 from .runs import BlockingRunCalls, RunCalls
+from .watching import BlockingWatchingCalls, WatchingCalls
 
 
 class AsyncClient(
@@ -15,6 +17,8 @@ class AsyncClient(
     AccessCalls,
     DefinitionCalls,
     NodeCalls,
+    AlertCalls,
+    WatchingCalls,
 ):
     """A client of one namespace. Close it, or use it in `async with`."""
 
@@ -24,6 +28,8 @@ class Client(
     BlockingAccessCalls,
     BlockingDefinitionCalls,
     BlockingNodeCalls,
+    BlockingAlertCalls,
+    BlockingWatchingCalls,
 ):
     """A client of one namespace, which threads may share. Close it, or use it in `with`."""
 

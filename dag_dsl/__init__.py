@@ -1,5 +1,6 @@
 """What authors of workflows import."""
 
+from .alerts import Alerts
 from .calendars import Calendar
 from .chain import Chain, group
 from .context import Context, Upstream
@@ -15,6 +16,7 @@ from .subtasks import Result, Subtask
 from .workflow import Workflow
 
 __all__ = [
+    "Alerts",
     "App",
     "Broadcast",
     "Calendar",

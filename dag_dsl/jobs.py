@@ -182,6 +182,8 @@ class App:
             name, (node,), self.name, jobs=jobs, policy=to_policy(options), **labels_of(options)
         )
         lone = tuple(key for key in options if key in RunOptions.__annotations__)
+        if own.alerts and own.alerts.deadline:
+            lone += ("the alerts' deadline",)
         job = Job(
             node, spec, function, lone_options=lone, calendars=calendars_of(options), limits=limits
         )

@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from datetime import tzinfo
-from typing import Any, TypedDict
+from typing import Any, Literal, TypedDict
 
 from . import input_model, secrets
+from .alerts import Alerts
 from .calendars import Calendar
 from .errors import DefinitionError
 from .modes import Mode
@@ -36,6 +37,7 @@ class NodeOptions(TypedDict, total=False):
     priority: int
     poll_interval: Duration
     deadline: Duration
+    alerts: Alerts | Literal[False] | None
 
 
 class RunOptions(TypedDict, total=False):
@@ -81,6 +83,7 @@ class WorkflowOptions(RunOptions, Labels, total=False):
     description: str
     timeout: Duration | None
     fail_fast: bool
+    alerts: Alerts | Literal[False] | None
     priority: int
 
 

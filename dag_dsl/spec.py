@@ -10,6 +10,7 @@ from msgspec import field
 from msgspec.structs import force_setattr
 
 from . import values
+from .alert_spec import AlertSpec, read_alerts
 from .errors import DefinitionError, nearest
 from .frozen import Frozen
 from .mode_spec import ModeSpec, Placement, parse_words
@@ -62,8 +63,11 @@ class Options(Frozen, frozen=True):
     #: For a sensor: the time between its checks, and how long it may go on checking.
     poll_interval: float | None = None
     deadline: float | None = None
+    alerts: AlertSpec | None = None
 
     def __post_init__(self) -> None:
+        if self.alerts is not None:
+            force_setattr(self, "alerts", read_alerts(self.alerts))
         if self.isolation is not None:
             force_setattr(
                 self, "isolation", choose("isolation", self.isolation, get_args(Isolation))
@@ -197,6 +201,11 @@ class NodeSpec(Frozen, frozen=True):
         if self.overrides:
             check_option_names(self.overrides, Options.__struct_fields__)
             checked = Options(**self.overrides)
+            if checked.alerts and checked.alerts.deadline:
+                raise DefinitionError(
+                    f"Node {self.name!r} has Alerts(deadline=), which is about whole runs. "
+                    "Give it to the Workflow."
+                )
             plain = {option: getattr(checked, option) for option in sorted(self.overrides)}
             force_setattr(self, "overrides", plain)
 
@@ -231,8 +240,12 @@ class Policy(Frozen, frozen=True):
     #: Finished runs are deleted beyond this many, or else beyond this age. None keeps them all.
     keep_runs: int | None = 300
     keep_seconds: float | None = None
+    #: For a workflow. A job's are among its options.
+    alerts: AlertSpec | None = None
 
     def __post_init__(self) -> None:
+        if self.alerts is not None:
+            force_setattr(self, "alerts", read_alerts(self.alerts))
         for option in ("timeout", "keep_seconds"):
             if (duration := getattr(self, option)) is not None:
                 force_setattr(self, option, values.to_seconds(option, duration))

@@ -43,7 +43,7 @@ class Workflow(Chain):
             for node in sorted(parents)
         )
         description = values.plain(options.get("description", ""))
-        policy = to_policy(options, "timeout", "fail_fast", "priority")
+        policy = to_policy(options, "timeout", "fail_fast", "priority", "alerts")
         self.spec = Spec(
             self.name, nodes, description=description, policy=policy, **labels_of(options)
         )

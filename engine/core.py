@@ -6,18 +6,20 @@ shown to anyone, before its rows are durable.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 
 import orjson
 
 from headrace.dag_dsl.errors import DefinitionError
 from headrace.dag_dsl.mode_spec import parse_shards
-from headrace.dag_dsl.spec import Key, Policy, Source
+from headrace.dag_dsl.spec import Key, Policy
 
 from .admission import Admission, over_defaults
+from .alerts import Alerts
 from .backfills import Backfills
 from .catalog import Catalog
 from .control import Control
+from .drafting import Draft, Drafter
 from .events import Events
 from .gates import Gates
 from .journal import Batch, Journal, Moment, micros
@@ -25,7 +27,7 @@ from .limits import Limits
 from .model import Definition, Run
 from .one_way import Tallies
 from .plan import Plan, Plans
-from .publishing import Published, Publisher
+from .publishing import Publisher
 from .records import (
     CounterRecord,
     IdempotencyRecord,
@@ -35,6 +37,7 @@ from .records import (
     Row,
     Snapshot,
 )
+from .retention import Retention
 from .routing import Router
 from .scheduling import Scheduler
 from .states import QUEUED
@@ -62,8 +65,11 @@ class Engine:
         self.gates = Gates(journal, catalog, admission)
         self.tallies = Tallies(journal, snapshot.all_of(CounterRecord))
         admission.on_ended.append(self.tallies.count)
+        self.alerts = Alerts(journal, catalog, admission, self.router, snapshot)
         self.control = Control(journal, self.router, admission, self.backfills)
-        self._publisher = Publisher(journal, catalog, self._changed)
+        self.drafter = Drafter(journal, catalog, self.limits, self.backfills)
+        self.publisher = Publisher(journal, catalog, self._changed)
+        self.retention = Retention(journal, catalog, admission, self.backfills)
 
     def resume(self, snapshot: Snapshot, plans: Mapping[str, Plan]) -> None:
         """Take up the unfinished runs, given the plan of each one in the snapshot."""
@@ -91,23 +97,15 @@ class Engine:
     def set_time(self, moment: Moment) -> None:
         self.journal.now, self.journal.steady = moment
 
-    def publish(self, sources: Sequence[Source], root: str | None = None) -> Published:
-        report = self._publisher.publish(sources, root)
-        sound = [source for source in sources if source.path not in report.errors]
-        for limit in (limit for source in sound for limit in source.limits):
-            self.limits.resize((limit.kind, limit.name), limit.size, declared=True)
-        for each in (*report.created, *report.updated):
-            pools = {step.options.pool for step in each.plan.steps if step.options.pool}
-            for pool in sorted(pool for pool in pools if ("pool", pool) not in self.limits.sizes):
-                report.warnings.append(
-                    f"The {each.key} will wait for the pool {pool!r}, which has no size. "
-                    f"Define it with Pool({pool!r}, SIZE)."
-                )
-        moved = self.scheduler.calendars_changed(report.calendars) if report.calendars else []
-        for each in dict.fromkeys((*report.created, *report.updated, *moved)):
-            if each.policy.schedule and each.enabled and not (each.next_tick or each.tick_run):
-                report.warnings.append(f"The schedule of {each.key} has no tick left to come.")
-        return report
+    def publish(self, draft: Draft) -> None:
+        """Carry out what `drafter` has just worked out."""
+        self.publisher.publish(draft)
+        for limit in draft.limits:
+            self.limits.resize(
+                (limit.kind, limit.name), limit.size, declared=draft.terms.from_files
+            )
+        if draft.calendars:
+            self.scheduler.calendars_changed({calendar.name for calendar in draft.calendars})
 
     def trigger(
         self,
@@ -148,7 +146,7 @@ class Engine:
 
     def latest_plan(self, run: Run) -> Plan:
         """The run's own graph, with the options that its jobs and nodes have now."""
-        return self._publisher.refreshed(run)
+        return self.publisher.refreshed(run)
 
     def flush(self, *, ticking: bool = True) -> Batch:
         """Fire what is due, start what can start, and hand over all that has gathered."""
@@ -183,7 +181,9 @@ class Engine:
     def _changed(self, definition: Definition, before: Policy | None) -> None:
         self.scheduler.changed(definition, before)
         self.events.changed(definition, before)
+        self.alerts.deadlines.changed(definition)
         if before:
+            self.retention.changed(definition)
             self.admission.stir(definition)  # Its concurrency may have grown.
 
     def _present(self, definition: Definition) -> int:

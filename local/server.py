@@ -12,6 +12,7 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from headrace.api.access import Access, open_access
+from headrace.api.alerts.outlets import Outlets
 from headrace.api.http import make_application
 from headrace.api.namespaces import Namespaces
 from headrace.client.home import DEFAULT_PORT, Home, clean_token
@@ -19,6 +20,7 @@ from headrace.dag_dsl.errors import ConflictError
 from headrace.engine.driver import DEFAULT_LEASE
 from headrace.storage import connect
 
+from .services import open_services
 from .tls import Certificate, load_certificate
 
 _BACKLOG = 4096
@@ -44,6 +46,8 @@ class Settings:
     lease: float = DEFAULT_LEASE
     tls_cert: Path | None = None
     tls_key: Path | None = None
+    outlets: Outlets = field(default_factory=Outlets)
+    otlp_endpoint: str | None = field(default=None, repr=False)
 
 
 class Server:
@@ -103,6 +107,8 @@ async def open_server(settings: Settings) -> AsyncIterator[Server]:
         database = await connect(settings.db or settings.home.path / "headrace.db")
         stack.push_async_callback(database.close)
         namespaces = Namespaces(database, lease=settings.lease)
+        services = open_services(settings.outlets, settings.otlp_endpoint)
+        namespaces.services.append(stack.enter_context(services))
         stack.push_async_callback(namespaces.stop)
         server = Server(settings, listener, namespaces, tls)
         access = open_access(database, namespaces, server.token)

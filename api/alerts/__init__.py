@@ -1,0 +1,1 @@
+"""Takes the alerts that an engine has stored to their receivers."""

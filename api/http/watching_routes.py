@@ -1,0 +1,82 @@
+"""The routes for the event stream and the metrics."""
+
+import asyncio
+import time
+
+from aiohttp import web
+
+from headrace.dag_dsl.errors import DefinitionError
+from headrace.dag_dsl.spec import Key
+
+from ..operations.common import parse_id
+from ..watching.stream import Reader, Stream
+from .routing import Call, Routes
+
+routes = Routes()
+
+#: A stream ends after this long, so that its token is checked again when it resumes.
+_LIFETIME = 300
+_HEARTBEAT = 15
+#: A reader that takes no bytes for this long is dropped.
+_STALL = 10
+_EVENTS = "text/event-stream"
+_HEADERS = {"Content-Type": _EVENTS, "Cache-Control": "no-store", "X-Accel-Buffering": "no"}
+
+
+@routes.add("GET", "/metrics", answer=("text/plain",))
+async def metrics(call: Call) -> web.Response:
+    """The namespace's metrics, in Prometheus's text format."""
+    kind = "text/plain; version=0.0.4; charset=utf-8"
+    return web.Response(body=call.namespace.watcher.metrics(), headers={"Content-Type": kind})
+
+
+@routes.add(
+    "GET",
+    "/stream",
+    answer=(_EVENTS,),
+    takes=("run", "workflow", "app", "job", "wait", "Last-Event-ID"),
+    describes={
+        "run": ({"type": "string"}, "Only the changes of the run with this id."),
+        "wait": (
+            {"type": "number", "minimum": 0, "maximum": 3600},
+            "End the answer after the first events, or after this many seconds.",
+        ),
+        "Last-Event-ID": ({"type": "string"}, "Resume after the event with this id."),
+    },
+)
+async def follow(call: Call) -> web.StreamResponse:
+    """Follow the changes of runs and nodes, as server-sent events."""
+    watcher, run, wait = call.namespace.watcher, call.query.get("run"), call.wait
+    last_id = call.request.headers.get("Last-Event-ID")
+    with await watcher.changes(
+        _key(call), parse_id("run", run) if run else None, last_id
+    ) as reader:
+        if not call.query.get("wait"):
+            return await _pour(call.request, watcher.stream, reader)
+        events = await reader.take(wait)
+        place = b"" if reader.closed else watcher.stream.bookmark()
+        return web.Response(body=events + place, headers=_HEADERS)
+
+
+def _key(call: Call) -> Key | None:
+    workflow, app, job = (call.query.get(name) for name in ("workflow", "app", "job"))
+    if bool(app) != bool(job) or (workflow and app):
+        raise DefinitionError("Filter by workflow, or by app and job together.")
+    return Key(app or "", name) if (name := workflow or job) else None
+
+
+async def _pour(request: web.Request, stream: Stream, reader: Reader) -> web.StreamResponse:
+    response, end = web.StreamResponse(headers=_HEADERS), time.monotonic() + _LIFETIME
+    await response.prepare(request)
+    chunk = b"retry: 500\n\n"
+    try:
+        while not reader.closed:
+            async with asyncio.timeout(_STALL):
+                await response.write(chunk)
+            if time.monotonic() > end:
+                break
+            chunk = await reader.take(_HEARTBEAT) or stream.bookmark()
+    except (TimeoutError, ConnectionError):
+        if request.transport:
+            request.transport.abort()  # Closing would wait for the bytes that it won't take.
+    return response
