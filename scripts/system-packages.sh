@@ -22,7 +22,10 @@ has curl || need curl
 has go || need golang-go
 has javac || need default-jdk-headless
 has initdb || ls /usr/lib/postgresql/*/bin/initdb >/dev/null 2>&1 || need postgresql
+has chromium || need chromium
 if has dpkg-query; then
+    # Without it the browser and PNGs draw Chinese text as boxes.
+    installed fonts-wqy-microhei || need fonts-wqy-microhei
     # pygraphviz's wheel links these, and a PNG needs a font.
     for package in libx11-6 libxext6 libxrender1 libglib2.0-0 libexpat1 fonts-dejavu-core; do
         installed "$package" || need "$package"

@@ -87,9 +87,11 @@ def _job(node: NodeSpec) -> str:
 
 
 def _duration(start: datetime | None, end: datetime) -> str:
-    if start is None:
-        return ""
-    seconds = max((end - start).total_seconds(), 0)
+    return "" if start is None else duration((end - start).total_seconds())
+
+
+def duration(seconds: float) -> str:
+    seconds = max(seconds, 0)
     if seconds < 0.00995:
         return f"{seconds * 1000:.1f} ms"
     if seconds < 0.9995:

@@ -23,7 +23,7 @@ from ..access.passwords import ThrottledError
 from ..diagram import Diagrams
 from ..namespaces import Namespaces
 from ..operations import audit
-from . import gateway, openapi
+from . import console_routes, gateway, openapi
 from .callers import authenticate
 from .routing import ACCESS, DIAGRAMS, NAMESPACES, Call, Route, Routes
 
@@ -41,9 +41,9 @@ async def describe(_: Call) -> dict[str, Any]:
 
 
 def _find_routes() -> Iterator[Route]:
-    """Every module here whose name ends in "routes" has some."""
+    """Every module here whose name ends in "routes" has some of the API's, but the console's."""
     for module in pkgutil.iter_modules([str(Path(__file__).parent)]):
-        if module.name.endswith("routes"):
+        if module.name.endswith("routes") and module.name != "console_routes":
             yield from import_module(f".{module.name}", __package__).routes
 
 
@@ -68,13 +68,13 @@ def make_application(namespaces: Namespaces, access: Access) -> web.Application:
             log.exception("%s %r failed", request.method, request.path)
             return _problem(500, "The server has a bug. Its log has the traceback.")
 
-    application = web.Application(middlewares=[guard])
+    application = web.Application(middlewares=[console_routes.errors_as_pages, guard])
     application[NAMESPACES] = namespaces
     application[ACCESS] = access
     application[DIAGRAMS] = diagrams = Diagrams()
     application.on_cleanup.append(lambda _: diagrams.close())
     application.router.add_get("/healthz", _health)
-    for route in ROUTES:
+    for route in (*ROUTES, *console_routes.find_pages()):
         # aiohttp's own pattern would not match a name with braces in it.
         path = re.sub(r"{(\w+)}", r"{\1:[^/]+}", route.path)
         application.router.add_route(route.method, path, partial(_serve, route))

@@ -1,0 +1,1 @@
+"""Every module here has a `pages = Pages()`, and is found by itself."""

@@ -1,0 +1,1 @@
+"""A package, so that its one browser is closed before any other test runs."""
