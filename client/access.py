@@ -2,6 +2,8 @@
 
 from datetime import timedelta
 
+from headrace.dag_dsl.values import to_seconds
+
 from .blocking import Blocking, blocking
 from .transport import Transport
 from .wire import access as wire
@@ -66,7 +68,7 @@ class AccessCalls(Transport):
         everywhere: bool = False,
     ) -> wire.IssuedToken:
         """A token or, with `app`, an app key. Its `secret` is never shown again."""
-        seconds = expires_in.total_seconds() if isinstance(expires_in, timedelta) else expires_in
+        seconds = None if expires_in is None else to_seconds("expires_in", expires_in)
         body = wire.NewToken(name, role, app, seconds)
         return await self._json(wire.IssuedToken, "POST", "tokens", body=body, **_scope(everywhere))
 

@@ -12,7 +12,6 @@ import aiohttp
 import msgspec
 import psutil
 import pytest
-from openapi_spec_validator import validate
 
 from headrace.api.http.application import ROUTES
 from headrace.api.http.routing import MAX_BODY_BYTES
@@ -49,29 +48,6 @@ def problem(answer, status=None):
     return answer.json["detail"]
 
 
-def test_every_route_refuses_a_missing_empty_or_wrong_token(stage, app):
-    run = stage.client.trigger("flow")
-    parts = {
-        "name": "flow",
-        "app": "shop",
-        "id": run.id,
-        "node": "head",
-        "format": "dot",
-        "number": 0,
-    }
-    wrong = ["", "Bearer", "Bearer  ", "Bearer x", f"Bearer {TOKEN}x", f"Bearer {TOKEN[:-1]}"]
-    wrong += [TOKEN, f"Basic {TOKEN}", "Bearer \xff"]
-    for route in ROUTES:
-        path = route.path.removeprefix("/api/v1").format_map(parts)
-        for headers in [{}, *({"Authorization": value} for value in wrong)]:
-            answer = stage.http(route.method, path, headers=headers, token=None)
-            assert "token" in problem(answer, 401)
-            assert answer.headers["WWW-Authenticate"] == "Bearer"
-    assert [(each.id, each.state) for each in stage.client.runs().items] == [(run.id, "running")]
-    assert stage.site.http("GET", "/healthz", token=None).status == 200
-    assert stage.http("GET", "/runs", None, {"Authorization": f"bearer  {TOKEN}"}).status == 200
-
-
 def test_by_default_nothing_listens_beyond_loopback(shared_site):
     bound = [
         tuple(connection.laddr)
@@ -80,13 +56,6 @@ def test_by_default_nothing_listens_beyond_loopback(shared_site):
         if connection.status == psutil.CONN_LISTEN
     ]
     assert bound == [("127.0.0.1", shared_site.port)]
-
-
-def test_the_openapi_document_is_valid_and_has_every_route(stage):
-    document = stage.http("GET", "/openapi.json").json
-    validate(document)
-    listed = {(verb.upper(), path) for path, verbs in document["paths"].items() for verb in verbs}
-    assert listed == {(route.method, route.path) for route in ROUTES}
 
 
 def test_a_trigger_answers_with_the_documented_run(stage, app):

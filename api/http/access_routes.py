@@ -21,7 +21,7 @@ _SCOPED: dict[str, Any] = _SMALL | {
 _USERS = _SCOPED | {"role": "administrator"}
 #: Below an administrator, the operations allow only a user who is logged in, with their own.
 _TOKENS = _SCOPED | {"role": "viewer"}
-_SESSION = _SMALL | {"answer": wire.Caller}
+_SESSION: dict[str, Any] = _SMALL | {"answer": wire.Caller}
 
 
 @routes.add("GET", "/namespaces", answer=Page[wire.NamespaceName])

@@ -60,10 +60,10 @@ def set_cookie(request: web.Request, response: web.StreamResponse, secret: str) 
 
 async def _by_cookie(access: Access, request: web.Request) -> Identity:
     secret, changes = request.cookies[COOKIE], request.method != "GET"
-    check_origin(request, required=changes)
     identity = await access.sessions.identify(secret)
     if identity is None:
         raise UnauthorizedError("The session has ended. Log in again, or send a token.")
+    check_origin(request, required=changes)
     given = request.headers.get(CSRF_HEADER, "").encode(errors="surrogateescape")
     if changes and not hmac.compare_digest(given, csrf_token(secret).encode()):
         raise ForbiddenError(f"Send the csrf_token of GET /api/v1/session as {CSRF_HEADER}.")

@@ -115,11 +115,10 @@ def _security(route: Route) -> list[dict[str, list[str]]]:
 
 
 def _errors(route: Route) -> dict[str, Any]:
-    impossible = (409, 413) if route.method == "GET" else () if route.body else (413,)
     return {
         str(status): {"$ref": f"#/components/responses/{status}"}
         for status in _ERRORS
-        if status not in impossible
+        if status != 413 or route.body
     }
 
 

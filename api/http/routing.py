@@ -28,9 +28,9 @@ MAX_WAIT = 3600
 MAX_LIMIT = 1000
 
 #: A POST to one of these changes what is defined, which is the right to run code on workers.
-_DEFINING = re.compile(r"/(apply|import|export|definitions|workflows|jobs|calendars|contact)")
+_DEFINING = re.compile(r"/(apply|import|definitions|workflows|jobs|calendars|contact)")
 #: These only use what is defined.
-_OPERATING = re.compile(r"/pools/.*|.*/(runs|backfills|enable|disable|limit)")
+_OPERATING = re.compile(r"/pools/.*|.*/(runs?|backfills|enable|disable|limit)")
 
 NAMESPACES = web.AppKey("namespaces", Namespaces)
 ACCESS = web.AppKey("access", Access)
