@@ -192,7 +192,9 @@ def host_refusal(part: Placeholder) -> DefinitionError:
 def _clean_source(source: str) -> str:
     values.check_text("The script's source", source, MAX_SOURCE_BYTES, in_bytes=True)
     secrets.refuse_in("a script's source", source, "Pass it with env={'NAME': Secret(...)}.")
-    # A lone CR stays: it may be meant, as in `tr -d '\r'`.
+    # A lone CR may be meant, as in `tr -d '\r'`, unless it is how the lines end.
+    if source.endswith("\r") and "\n" not in source:
+        source = source.replace("\r", "\n")
     source = re.sub(r"(?<!\r)\r+\n", "\n", source.lstrip("\ufeff"))
     source = textwrap.dedent(source).lstrip("\n")
     if not source or "\0" in source:

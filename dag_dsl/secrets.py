@@ -1,6 +1,7 @@
 """Secrets: named in definitions, read on workers, and hidden in whatever a worker reports."""
 
 import base64
+import html
 import json
 import os
 import re
@@ -93,7 +94,8 @@ def hide(value: str) -> None:
     raw = os.fsencode(value)
     lines = (line.strip() for line in value.splitlines())
     forms = {
-        *(value, value.strip(), repr(value)[1:-1], base64.b64encode(raw).decode()),
+        *(value, value.strip(), repr(value)[1:-1], html.escape(value)),
+        base64.b64encode(raw).decode(),
         *(quote(raw, safe=""), quote(raw, safe=":"), quote(raw), quote_plus(raw)),
         *(json.dumps(value, ensure_ascii=only)[1:-1] for only in (True, False)),
         *(line for line in lines if len(line) >= _SHORTEST_LINE),

@@ -135,6 +135,5 @@ def _redirected(request: Request, answer: Answer) -> Request:
 
 
 def _label(request: Request) -> str:
-    """Without the user or the query, which often hold credentials that no one declared."""
-    url = request.url
-    return secrets.mask(f"{request.method} {url.origin()}{url.raw_path}")
+    """The origin alone: a webhook's path or query is a credential, declared or not."""
+    return secrets.mask(f"{request.method} {request.url.origin()}")

@@ -22,6 +22,8 @@ GRACE_SECONDS = 5.0
 LINGER_SECONDS = 1.0
 #: Small enough that a flood of short lines leaves the loop responsive.
 _READ_BYTES = 16 * 1024
+#: The most that a pipe holds.
+_PIPE_BYTES = 1024 * 1024
 
 # Its input ends only if the worker dies, since the worker otherwise kills it first.
 _WATCHDOG = 'read group; read _; kill -s KILL -- "-$group"; rm -rf -- "$1"'
@@ -73,7 +75,7 @@ async def _supervise(session: int, ends: list[asyncio.Future[None]]) -> None:
     finally:
         if not tidy:
             await _stop(session)
-            await asyncio.wait(ends, timeout=0.1)  # For the last words.
+            await asyncio.wait(ends[:1], timeout=GRACE_SECONDS)
 
 
 async def _stop(session: int) -> None:
@@ -156,6 +158,8 @@ def _reading(pipe: IO[bytes], output: Output) -> Iterator[asyncio.Future[None]]:
             yield ended
         finally:
             loop.remove_reader(descriptor)
+            with suppress(BlockingIOError):  # A busy loop may not have read the last lines.
+                output.feed(os.read(descriptor, _PIPE_BYTES))
             output.close()
 
 

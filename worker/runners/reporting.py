@@ -10,7 +10,7 @@ from headrace.dag_dsl.values import MAX_RESULT_BYTES
 #: Takes a line's source and its text.
 WriteLog: TypeAlias = Callable[[str, str], None]
 #: The source of the lines that a runner writes itself.
-NOTE = "worker"
+NOTE = "headrace"
 
 
 def facts(ctx: Context) -> dict[str, str | int]:

@@ -81,6 +81,7 @@ def _url(template: str, lookup: Lookup, first: URL | None) -> URL:
 
 def parse_url(text: str, base: URL | None = None) -> URL:
     """Escapes already in the path and query stay as they are, since they may be signed."""
+    text = re.sub("%(?![0-9A-Fa-f]{2})", "%25", text)
     try:
         exact = URL(quote(text, safe="%/:?#[]@!$&'()*+,;="), encoded=True)
         url = base.join(exact) if base else exact
