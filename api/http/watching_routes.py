@@ -1,7 +1,6 @@
 """The routes for the event stream and the metrics."""
 
 import asyncio
-import time
 
 from aiohttp import web
 
@@ -14,8 +13,6 @@ from .routing import Call, Routes
 
 routes = Routes()
 
-#: A stream ends after this long, so that its token is checked again when it resumes.
-_LIFETIME = 300
 _HEARTBEAT = 15
 #: A reader that takes no bytes for this long is dropped.
 _STALL = 10
@@ -66,15 +63,13 @@ def _key(call: Call) -> Key | None:
 
 
 async def _pour(request: web.Request, stream: Stream, reader: Reader) -> web.StreamResponse:
-    response, end = web.StreamResponse(headers=_HEADERS), time.monotonic() + _LIFETIME
+    response = web.StreamResponse(headers=_HEADERS)
     await response.prepare(request)
     chunk = b"retry: 500\n\n"
     try:
         while not reader.closed:
             async with asyncio.timeout(_STALL):
                 await response.write(chunk)
-            if time.monotonic() > end:
-                break
             chunk = await reader.take(_HEARTBEAT) or stream.bookmark()
     except (TimeoutError, ConnectionError):
         if request.transport:

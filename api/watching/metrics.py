@@ -89,7 +89,7 @@ class Metrics(Collector):
         if not self._driver.ready:
             return
         engine = self._driver.engine
-        yield _gauge("definitions", "Published workflows and jobs.", len(engine.catalog.by_id))
+        yield _gauge("definitions", "Published workflows and jobs.", len(engine.catalog.by_key))
         yield _gauge("unwritten_rows", "Rows that wait for a commit.", len(engine.journal.dirty))
         unsent = sum(a.state in (HELD, PENDING) for a in engine.alerts.outbox.alerts.values())
         yield _gauge("alerts_waiting", "Alerts that have yet to be delivered.", unsent)
