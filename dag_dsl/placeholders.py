@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from datetime import datetime
 from difflib import get_close_matches
 from functools import lru_cache
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from . import secrets, values
@@ -23,10 +24,10 @@ _SIMPLE: dict[str, Callable[["Context"], Any]] = {
     "sharding": lambda ctx: ctx.shard.index if ctx.shard else 0,
     "shardingValue": lambda ctx: ctx.shard.value if ctx.shard else "",
     "shardingCount": lambda ctx: ctx.shard.count if ctx.shard else 1,
-    "runId": lambda ctx: ctx.run_id,
-    "workflow": lambda ctx: ctx.workflow,
-    "node": lambda ctx: ctx.node,
-    "attempt": lambda ctx: ctx.attempt,
+    "runId": attrgetter("run_id"),
+    "workflow": attrgetter("workflow"),
+    "node": attrgetter("node"),
+    "attempt": attrgetter("attempt"),
 }
 _TIMES = {"triggerTime": "scheduled_time", "dataTime": "data_time"}
 #: These read the first answer of an HTTP job, so they exist only in its poll.

@@ -212,7 +212,7 @@ def test_lines_are_the_same_however_the_bytes_arrive():
 
 async def test_a_busy_loop_loses_none_of_the_output(monkeypatch):
     monkeypatch.setattr(processes, "LINGER_SECONDS", 0)
-    monkeypatch.setattr(processes, "_READ_BYTES", 16)
+    monkeypatch.setattr(processes, "_READ_BYTES", 1)
     assert await perform(script("seq 10000")) == "10000"
 
 
