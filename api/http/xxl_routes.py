@@ -6,9 +6,9 @@ from typing import Any
 
 from headrace.dag_dsl.errors import HeadraceError
 
-from ..xxl import Gateway, messages
+from ..xxl import messages
 from ..xxl.messages import FAILED, OK, Callback, Envelope, Registration
-from .routing import NAMESPACES, Call, Handler, Routes
+from .routing import Call, Handler, Routes
 
 routes = Routes()
 
@@ -19,27 +19,20 @@ class _Caller:
     """An executor whose token is good."""
 
     def __init__(self, call: Call, token: str) -> None:
-        self.request, self.token, self._identity = call.request, token, call.identity
-        self._namespace = call.path.get("namespace") or self._identity.namespace or "default"
-        if self._identity.namespace not in (None, self._namespace):
-            raise HeadraceError("The access token belongs to another namespace.")
+        self.call, self.token, self._namespace = call, token, call.namespace_name
 
     def permit(self, app: str) -> None:
-        if not self._identity.may_work(self._namespace, app):
+        if not self.call.identity.may_work(self._namespace, app):
             raise HeadraceError(
                 f"The access token may not run the jobs of app {app!r:.100}. Use that app's key."
             )
 
     async def registration(self) -> Registration:
-        chunks = self.request.content.iter_any()
+        chunks = self.call.request.content.iter_any()
         given = await messages.read(chunks, Registration, _MAX_REGISTRATION_BYTES)
         given.registry_key = given.registry_key.strip()
         self.permit(given.registry_key)
         return given
-
-    async def gateway(self, *, create: bool = False) -> Gateway:
-        namespaces, name = self.request.app[NAMESPACES], self._namespace
-        return (await namespaces.get_or_create(name) if create else namespaces.get(name)).xxl
 
 
 def _route(action: str, body: Any) -> Callable[[Callable[[_Caller], Awaitable[None]]], Handler]:
@@ -73,19 +66,20 @@ async def register_executor(caller: _Caller) -> None:
     """Make an XXL-JOB executor a worker of its app, or keep it one."""
     given = await caller.registration()
     # xxl-job-executor-go keeps one state for each handler, so overlapping runs swap their results.
-    serial = caller.request.headers.get("User-Agent", "").startswith("Go-http-client/")
-    await (await caller.gateway(create=True)).register(given, caller.token, serial=serial)
+    serial = caller.call.request.headers.get("User-Agent", "").startswith("Go-http-client/")
+    namespace = await caller.call.new_or_old_namespace()
+    await namespace.xxl.register(given, caller.token, serial=serial)
 
 
 @_route("registryRemove", Registration)
 async def deregister_executor(caller: _Caller) -> None:
     """Send an XXL-JOB executor no more work."""
     given = await caller.registration()
-    await (await caller.gateway()).deregister(given, caller.token)
+    await caller.call.namespace.xxl.deregister(given, caller.token)
 
 
 @_route("callback", list[Callback])
 async def report_from_executor(caller: _Caller) -> None:
     """Record how an XXL-JOB executor's jobs have ended."""
-    callbacks = await messages.read(caller.request.content.iter_any(), list[Callback])
-    await (await caller.gateway()).call_back(callbacks, caller.token, caller.permit)
+    callbacks = await messages.read(caller.call.request.content.iter_any(), list[Callback])
+    await caller.call.namespace.xxl.call_back(callbacks, caller.token, caller.permit)

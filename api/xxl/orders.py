@@ -51,11 +51,6 @@ class Orders:
     def of(self, subtask: int | None) -> Order:
         """Raises a HeadraceError if no executor could ever run it."""
         call, extras = self._call, self._call.extras
-        if isinstance(call, wire.Start) and call.step:
-            raise DefinitionError(
-                f"An XXL-JOB executor can't run a job's {call.step}. "
-                "Use Standalone, Broadcast or Shard with no hooks, and put that work in a node."
-            )
         assert extras and isinstance(extras.runner, XxlSpec)
         context = Context(self._run, call.node, self._attempt, call.params, self._parents)
         timeout = extras.timeout

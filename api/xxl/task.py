@@ -84,7 +84,9 @@ class Task:
             except DefinitionError as error:
                 record.error, record.final = str(error), True
             # The executor has the timeout too, so a success was in time however late we hear of it.
-            record.elapsed = min(record.elapsed, record.timeout or record.elapsed)
+            # Not so with Go, which reports one whenever the handler returns.
+            if record.timeout and not self.executor.record.serial:
+                record.elapsed = min(record.elapsed, record.timeout)
         else:
             text = "" if outcome.msg is None else str(outcome.msg).strip()
             text = text or f"The executor reported code {outcome.code}, with no message."
