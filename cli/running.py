@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from headrace.client.wire.resources import Run
     from headrace.dag_dsl.loading import Definitions
     from headrace.dag_dsl.spec import Key, Source, Spec
+    from headrace.local.embedded import Codebases
 
 
 @click.command()
@@ -46,10 +47,10 @@ def run(
 
     from . import display
 
-    log_to_stderr()
+    log_to_stderr(jobs=True)
     with _take_stdout() as result:
-        key, definitions = _load(path, name, app, load_timeout)
-        ended, spec = uvloop.run(_run(key, definitions, trigger))
+        key, definitions, codebases = _load(path, name, app, load_timeout)
+        ended, spec = uvloop.run(_run(key, definitions, codebases, trigger))
         if as_json:  # Not through sys.stdout, which a job's thread may still be printing to.
             click.echo(msgspec.json.format(msgspec.json.encode(ended)), result)
         else:
@@ -62,11 +63,12 @@ def run(
 
 def _load(
     path: Path, name: str | None, app: str | None, timeout: float
-) -> "tuple[Key, Definitions]":
+) -> "tuple[Key, Definitions, Codebases]":
     """Find the definition in another process, where a hang can be ended, and then import it."""
     import uvloop
 
     from headrace.dag_dsl.loading import Project, collect, scan
+    from headrace.worker.isolation.programs import ProjectCodebase
 
     project = Project(path)
     sources = uvloop.run(scan(project, timeout=timeout))
@@ -80,7 +82,15 @@ def _load(
     loaded = [project.load_file(Path(file)) for file in files]
     workflows = [flow for each in loaded for flow in each.workflows if flow.spec.key == spec.key]
     jobs = [job for each in loaded for job in each.jobs if job.node.key in wanted]
-    return spec.key, collect(workflows, jobs)
+    homes = [
+        (job.node, file) for file, each in zip(files, loaded, strict=True) for job in each.jobs
+    ]
+
+    def codebase(app: str) -> ProjectCodebase:
+        own = {node.job: file for node, file in homes if node.app == app}
+        return ProjectCodebase(app, project, own, None)
+
+    return spec.key, collect(workflows, jobs), codebase
 
 
 def _choose(path: Path, sources: "list[Source]", name: str | None, app: str | None) -> "Spec":
@@ -112,13 +122,13 @@ def _choose(path: Path, sources: "list[Source]", name: str | None, app: str | No
 
 
 async def _run(
-    key: "Key", definitions: "Definitions", trigger: dict[str, Any]
+    key: "Key", definitions: "Definitions", codebases: "Codebases", trigger: dict[str, Any]
 ) -> "tuple[Run, Spec]":
     from headrace.local.embedded import embedded
 
     from . import display
 
-    async with embedded(definitions) as namespace:
+    async with embedded(definitions, codebases=codebases) as namespace:
         begun = await namespace.runs.trigger(key, **trigger)
         ended = await display.follow(begun, lambda wait: namespace.runs.get(begun.id, wait=wait))
         return ended, (await namespace.driver.plan(ended.version)).spec

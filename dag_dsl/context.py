@@ -1,18 +1,39 @@
 """What a job is told about its run."""
 
 import logging
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 from datetime import datetime
 from functools import cached_property
-from typing import Any, NamedTuple, TypeAlias, overload
+from typing import Any, NamedTuple, Protocol, TypeAlias, overload
 
-from . import values
+from . import placeholders, secrets, values
 from .errors import DefinitionError, UpstreamError, nearest
 from .subtasks import ShardInfo
 from .times import from_micros, parse_zone
 
 #: A parent's name, app, state and encoded result.
 Parent: TypeAlias = tuple[str, str, str, str | None]
+
+#: The attempt or subtask that the running code belongs to.
+current: "ContextVar[Context | None]" = ContextVar("headrace.context", default=None)
+JOB_LOGGER = logging.getLogger("headrace.job")
+
+
+class Logbook(Protocol):
+    """Where the log and the progress of one attempt or subtask go. Any thread may call it."""
+
+    def add(self, source: str, text: str) -> None:
+        """Take a whole entry."""
+
+    def write(self, source: str, text: str) -> None:
+        """Take a piece of a stream."""
+
+    def progress(self, fraction: float | None, note: str | None) -> None: ...
+
+    def finish(self) -> None:
+        """End any unfinished lines."""
 
 
 class RunInfo(NamedTuple):
@@ -93,6 +114,21 @@ class Upstreams(Sequence[Upstream]):
         return {parent[0]: parent for parent in self._parents}
 
 
+class _JobLogger(logging.Logger):
+    """Knows its attempt, even in a thread that the job has started. Handlers see JOB_LOGGER."""
+
+    def __init__(self, context: "Context") -> None:
+        super().__init__(JOB_LOGGER.name)
+        self.parent, self._context = JOB_LOGGER, context
+
+    def handle(self, record: logging.LogRecord) -> None:
+        token = current.set(self._context)
+        try:
+            super().handle(record)
+        finally:
+            current.reset(token)
+
+
 class Context:
     """The optional argument of a job. Costly parts are built only if the job reads them."""
 
@@ -103,20 +139,60 @@ class Context:
     #: What the job has given to `set_input` and to `branch`, for its worker to report.
     passed: dict[str, Any] | None = None
     chosen: list[str] | None = None
+    #: True once the attempt is cancelled or timed out. A plain function should then return.
+    cancelled = False
+    #: Set once the job has written something.
+    opened: Logbook | None = None
 
     def __init__(
-        self, run: RunInfo, node: str, attempt: int, params: str, parents: Sequence[Parent]
+        self,
+        run: RunInfo,
+        node: str,
+        attempt: int,
+        params: str,
+        parents: Sequence[Parent],
+        open_logbook: "Callable[[Context], Logbook] | None" = None,
     ) -> None:
         self._run = run
         #: The node's name.
         self.node = node
         #: Which attempt this is, from 1.
         self.attempt = attempt
-        #: The job's parameter string.
-        self.params = params
+        #: The job's parameter string as it was written.
+        self.raw_params = params
         self._parents = parents
-        #: True once the attempt is cancelled or timed out. A plain function should then return.
-        self.cancelled = False
+        self._open_logbook = open_logbook
+
+    def essentials(self) -> tuple[RunInfo, str, int, str, list[Parent]]:
+        """What another process needs to make the same context."""
+        return self._run, self.node, self.attempt, self.raw_params, list(self._parents)
+
+    @cached_property
+    def params(self) -> str:
+        """The job's parameter string, with its placeholders filled in."""
+        raw = self.raw_params
+        return placeholders.expand(raw, self) if "$" in raw else raw
+
+    def secret(self, name: str) -> str:
+        """A secret of this worker. From now on its value is masked in logs and errors."""
+        return secrets.resolve(getattr(name, "name", name))
+
+    def progress(
+        self, done: float | None, total: float | None = None, note: str | None = None
+    ) -> None:
+        """Report a fraction from 0 to 1, or how many of a total are done, or just a note."""
+        fraction = None if done is None else _fraction(done, total)
+        if self._open_logbook:
+            self.logbook.progress(fraction, None if note is None else str(note))
+
+    @property
+    def logbook(self) -> Logbook:
+        """For the worker. Jobs write with `log`, `logging` or `print`."""
+        if self.opened is None:
+            assert self._open_logbook
+            # Two of a job's threads can get here at once.
+            vars(self).setdefault("opened", self._open_logbook(self))
+        return self.opened  # type: ignore[return-value]
 
     @cached_property
     def upstream(self) -> Upstreams:
@@ -168,7 +244,21 @@ class Context:
         """The time of the data that the run is for, in the schedule's zone."""
         return from_micros(self._run.data_time, parse_zone(self._run.tz))
 
-    @property
+    @cached_property
     def log(self) -> logging.Logger:
-        """A logger that writes to the worker's log."""
-        return logging.getLogger("headrace.job")
+        """A logger for this attempt's log, at level INFO unless it is set otherwise."""
+        return _JobLogger(self) if self._open_logbook else JOB_LOGGER
+
+
+def _fraction(done: float, total: float | None) -> float:
+    try:
+        # A total is often an estimate, and a sum of fractions can pass 1 by rounding.
+        most, whole = (1.000001, 1) if total is None else (math.inf, total)
+        if 0 <= done <= most and 0 <= whole < math.inf:
+            return float(done / whole) if done < whole else 1.0
+    except (TypeError, ArithmeticError):
+        pass
+    raise DefinitionError(
+        "ctx.progress takes a fraction from 0 to 1, or a count and a total, as in "
+        f"ctx.progress(40, 100), not {done!r:.40} and {total!r:.40}."
+    )

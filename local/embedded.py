@@ -19,12 +19,15 @@ from headrace.dag_dsl.values import Duration, check_count, to_seconds
 from headrace.engine.journal import micros
 from headrace.storage import connect
 from headrace.worker.executor import Executor
-from headrace.worker.functions import Code
+from headrace.worker.functions import Code, code_for
+from headrace.worker.isolation.programs import Codebase, LocalCodebase
 
 from .virtual import Pace, VirtualClock
 
 #: From a job, its name or "app/name", to a function or to the value that it would return.
 Stubs: TypeAlias = Mapping[Any, Any]
+#: From an app's name to where its job processes find its code.
+Codebases: TypeAlias = Callable[[str], Codebase]
 
 
 @asynccontextmanager
@@ -34,6 +37,7 @@ async def embedded(
     clock: VirtualClock | None = None,
     durations: Mapping[Any, Duration] | None = None,
     workers: int = 1,
+    codebases: Codebases = LocalCodebase,
 ) -> AsyncIterator[Namespace]:
     """A namespace in memory that holds these definitions, with `workers` for each app.
 
@@ -64,7 +68,9 @@ async def embedded(
             own = {key.name: delay for key, delay in delays.items() if key.app == app}
             pace = Pace(clock, own) if clock else None
             for number in range(workers):
-                executor = Executor(app, code, name=f"local-{number}")
+                executor = Executor(
+                    app, code, codebase=codebases(app), name=f"local-{number}", allow_scripts=True
+                )
                 await stack.enter_async_context(_worker(namespace, executor, pace))
         if clock:
             namespaces.start_ticking()
@@ -93,9 +99,9 @@ async def _worker(
     try:
         yield
     finally:
-        executor.close()
         for task in tasks:
             task.cancel()
+        await executor.close()
         await asyncio.gather(*tasks, return_exceptions=True)
 
 
@@ -106,7 +112,8 @@ def _for_here(spec: Spec, *, stubbed: bool, workers: int) -> Spec:
     job = spec.jobs[0]
     placement = job.placement and replace(job.placement, workers=(), labels=(), fallback=False)
     mode = job.mode and replace(job.mode, master_works=job.mode.master_works or workers == 1)
-    return replace(spec, jobs=(replace(job, mode=None if stubbed else mode, placement=placement),))
+    job = replace(job, mode=None, runner=None) if stubbed else replace(job, mode=mode)
+    return replace(spec, jobs=(replace(job, placement=placement),))
 
 
 def _jobs(definitions: Definitions) -> dict[Key, Job[..., Any]]:
@@ -119,11 +126,12 @@ def _code(jobs: Mapping[Key, Job[..., Any]], stubs: Stubs) -> dict[str, dict[str
     stand_ins = {_named(name, jobs): _as_function(stub) for name, stub in stubs.items()}
     apps: dict[str, dict[str, Code]] = {key.app: {} for key in jobs}
     for key, job in jobs.items():
-        if function := stand_ins.get(key, job.function):
-            apps[key.app][key.name] = Code(function, None if key in stand_ins else job)
-        elif job.spec is None:
+        if code := Code(stand_ins[key]) if key in stand_ins else code_for(job):
+            apps[key.app][key.name] = code
+        elif job.spec is None or job.spec.jobs[0].runner:
+            whose = "an XXL-JOB executor's" if job.spec else "remote"
             raise DefinitionError(
-                f"The {key} is remote, so its code is not here. Run the workflow on a server "
+                f"The {key} is {whose}, so its code is not here. Run the workflow on a server "
                 f"or, in a test, stand in for it with stubs={{{key.name!r}: value_or_function}}."
             )
     return apps

@@ -20,7 +20,7 @@ from headrace.dag_dsl.errors import UnavailableError
 from headrace.dag_dsl.spec import Source
 from headrace.engine.driver import Driver
 from headrace.worker.executor import new_worker_id
-from headrace.worker.process import DEFAULT_GRACE, jobs_by_app
+from headrace.worker.process import jobs_by_app, own_settings
 from headrace.worker.supervised import Orders
 
 log = logging.getLogger("headrace.serve")
@@ -61,8 +61,10 @@ class Supervisor:
         home: Path,
     ) -> None:
         self._driver = driver
+        # Its workers read the same variables, so a bad one is refused here, once.
+        self._grace = own_settings({}).grace
         self._template = Orders(
-            "", "", str(project), [], [], slots, url, token, namespace, str(home)
+            "", "", str(project), {}, [], slots, url, token, namespace, str(home)
         )
         self._children: dict[_Child, asyncio.Task[None]] = {}
         self._apps: Mapping[str, Collection[str]] = {}
@@ -81,7 +83,7 @@ class Supervisor:
             orders = msgspec.structs.replace(
                 self._template,
                 app=app,
-                files=list(dict.fromkeys(jobs.values())),
+                homes=jobs,
                 by_path=[job for job in jobs if (app, job) in by_path],
             )
             new.append(child := _Child(orders, jobs))
@@ -106,7 +108,7 @@ class Supervisor:
         tasks = list(self._children.values())
         try:
             if tasks:
-                await asyncio.wait(tasks, timeout=DEFAULT_GRACE + 2)
+                await asyncio.wait(tasks, timeout=self._grace + 2)
         finally:
             for task in tasks:
                 task.cancel()

@@ -25,8 +25,10 @@ class Agent:
         self._executor, self._endpoint = executor, endpoint
         self._heartbeat = Heartbeat(endpoint, executor.id, supervised=supervised)
         self.connected = False
-        self._ever_connected = False
-        self._complaint = ""
+        #: Set at its first connection.
+        self.welcomed = asyncio.Event()
+        #: Why it is not connected.
+        self.complaint = ""
 
     async def run(self) -> None:
         """Work until the executor has drained, or until cancelled."""
@@ -38,10 +40,14 @@ class Agent:
                 task.result()
         finally:
             # Disconnect first: the errors of jobs stopped here are not theirs to report.
-            for task in tasks:
+            for task in tasks[1:]:
                 task.cancel()
-            self._executor.close()
-            await asyncio.gather(*tasks, return_exceptions=True)
+            try:
+                await self._executor.close()
+            finally:
+                # Last, since the news that the worker is gone lets retries begin.
+                tasks[0].cancel()
+                await asyncio.gather(*tasks, return_exceptions=True)
 
     async def _stay_connected(self) -> None:
         pause = _FIRST_PAUSE
@@ -98,8 +104,9 @@ class Agent:
                 await socket.send_bytes(message)
 
     def _announce(self, url: str) -> None:
-        self.connected = self._ever_connected = True
-        self._complaint = ""
+        self.connected = True
+        self.welcomed.set()
+        self.complaint = ""
         log.info(
             "Worker %s of app %r is connected to %s.", self._executor.id, self._executor.app, url
         )
@@ -112,11 +119,11 @@ class Agent:
         }
         message = f"The server at {url} answered {status}. {fixes.get(status, '')}".strip()
         # Once it has worked, it may hold results, so it waits for the server to be mended.
-        if status in fixes and not self._ever_connected:
+        if status in fixes and not self.welcomed.is_set():
             raise RefusedError(message)
         self._complain(message)
 
     def _complain(self, message: str) -> None:
-        if message != self._complaint:
-            self._complaint = message
+        if message != self.complaint:
+            self.complaint = message
             log.warning("%s", message)

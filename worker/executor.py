@@ -5,35 +5,42 @@ acknowledges it. Each hello names both, so the server learns exactly what a brok
 """
 
 import asyncio
+import dataclasses
 import os
 import secrets
 import socket
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
+from functools import partial
+from typing import Any
 
 from msgspec.structs import replace
 
 from headrace.client.wire import protocol as wire
 from headrace.dag_dsl.context import Context, RunInfo
 from headrace.dag_dsl.errors import HeadraceError
-from headrace.dag_dsl.mode_spec import parse_words
-from headrace.dag_dsl.values import check_name
 
 from .attempt import Attempt
-from .functions import Code, import_code
+from .capture import capture
+from .functions import Code
+from .isolation.hosts import Hosts
+from .isolation.process import KILL_SECONDS
+from .isolation.programs import Codebase
+from .logbooks import Logbooks
 from .outbox import Outbox
+from .pools import Pools
+from .repertoire import Repertoire
+from .settings import Settings
 from .spread import Parcel, Spread
 from .threads import Threads
-from .verdicts import Verdict, failure
-
-DEFAULT_SLOTS = 64
+from .workshop import Workshop
 
 
 class RefusedError(HeadraceError):
     """The server won't have this worker, and trying again can't help."""
 
 
-def new_worker_id(pid: int) -> str:
-    return f"{socket.gethostname()[:64]}:{pid}:{secrets.token_hex(4)}"
+def new_worker_id(pid: int, address: str | None = None) -> str:
+    return f"{address or socket.gethostname()[:64]}:{pid}:{secrets.token_hex(4)}"
 
 
 class Executor:
@@ -41,34 +48,42 @@ class Executor:
         self,
         app: str,
         code: Mapping[str, Code],
+        settings: Settings | None = None,
         *,
-        slots: int = DEFAULT_SLOTS,
+        codebase: Codebase | None = None,
         worker_id: str | None = None,
         by_path: Iterable[str] = (),
-        name: str | None = None,
-        labels: str | Iterable[str] = (),
-        subtasks: bool = True,
+        **changes: Any,
     ) -> None:
         """Any job that has a path is taken. Those named in `by_path` can outlast `keep_only`."""
-        self.id = worker_id or new_worker_id(os.getpid())
+        self.settings = settings = dataclasses.replace(settings or Settings(), **changes)
+        self.id = worker_id or new_worker_id(os.getpid(), settings.address)
         self.app = app
         self.running: dict[int, Attempt | Parcel] = {}
         self.outbox = Outbox()
         #: Set once the server will send no more and all that it sent is acknowledged.
         self.drained = asyncio.Event()
-        self._code = code
-        self._imported: dict[str, Code] = {}
-        name = check_name("worker", name) if name else self.id.rpartition(":")[0]
+        jobs, threads = [*code, *by_path], Threads()
+        slots, size = settings.capacity(len(jobs))
+        self._pools = Pools(size, per_job=settings.pool == "per_job") if size < slots else None
+        self._repertoire = Repertoire(code, settings, threads)
         self._offer = wire.Offer(
-            slots, [*code, *by_path], ["path"], name, list(parse_words("label", labels)), subtasks
+            *(slots, jobs, self._repertoire.kinds, settings.name or self.id.rpartition(":")[0]),
+            *(list(settings.labels), settings.subtasks),
         )
-        self._threads = Threads()
+        self.hosts = Hosts(codebase or Codebase(app, settings.loader), settings)
+        logbooks = Logbooks(self.outbox, self.running, collect=settings.logs)
+        self._shop = Workshop(self.outbox, threads, logbooks, self.hosts, self._ended)
+        self._open_logbook = logbooks.open
+        #: What arrives from now on is handed back: parcels, and attempts too.
+        self._recalling = self._handing_back = self._closed = False
         self._spreads: dict[int, Spread] = {}
         self._epoch = 0
         self._last_sent = False
         self._run: RunInfo | None = None
         self._parents: list[wire.Parent] = []
         self._pages: list[wire.Items] = []
+        capture.acquire()
 
     def hello(self) -> wire.Hello:
         """Begin a connection. The outbox then repeats every report that is unacknowledged."""
@@ -100,19 +115,48 @@ class Executor:
             self.drained.set()
 
     def keep_only(self, jobs: Iterable[str]) -> None:
-        """Take only these jobs from now on. With none, drain."""
-        kept = sorted(set(jobs).intersection(self._offer.jobs))
-        self._offer = replace(
-            self._offer, slots=self._offer.slots if kept else 0, jobs=kept, kinds=[]
-        )
-        self.outbox.say(self._offer)
-        if not kept:
-            self._recall(list(self.running))
+        """Take only these jobs from now on. With none, drain, and hand back unbegun subtasks."""
+        self._narrow(sorted(set(jobs).intersection(self._offer.jobs)))
+        if not self._offer.slots:
+            self._recalling = True
+            for task in list(self.running.values()):
+                if isinstance(task, Parcel):
+                    task.hand_back()
 
-    def close(self) -> None:
-        for task in list(self.running.values()):
-            task.stop()
-        self._threads.close()
+    def drain(self, *, hand_back: bool) -> None:
+        """Take no more. What has not begun is handed back, or else run."""
+        self._narrow([])
+        if hand_back:
+            self._recalling = self._handing_back = True
+            # The latest first, or each would take the place of one that is handed back before it.
+            for task in reversed(list(self.running.values())):
+                task.hand_back()
+
+    async def close(self) -> None:
+        """Stop all that runs. Processes are dead when this returns; threads can't be made to be."""
+        if self._closed:
+            return
+        self._closed = True
+        try:
+            self.hosts.kill()
+            for task in reversed(list(self.running.values())):
+                task.stop()
+            await self.hosts.close()
+            deadline = asyncio.get_running_loop().time() + KILL_SECONDS + 1
+            while self._runs_scripts() and asyncio.get_running_loop().time() < deadline:  # noqa: ASYNC110
+                await asyncio.sleep(0.02)
+        finally:
+            self._shop.threads.close()
+            capture.release()
+
+    def _runs_scripts(self) -> bool:
+        codes = ((t.owner if isinstance(t, Parcel) else t).code for t in self.running.values())
+        return any(isinstance(code, Code) and code.runner for code in codes)
+
+    def _narrow(self, jobs: list[str]) -> None:
+        slots = self._offer.slots if jobs else 0
+        self._offer = replace(self._offer, slots=slots, jobs=jobs, kinds=[])
+        self.outbox.say(self._offer)
 
     def _receive_rare(self, item: wire.FromServer) -> None:
         match item:
@@ -122,8 +166,8 @@ class Executor:
                 spread, pages, self._pages = self._spreads[item.spread], self._pages, []
                 parcel = self.running[item.attempt_id] = Parcel(item, pages, spread)
                 spread.add(parcel)
-                if not self._offer.slots:
-                    spread.recall(parcel)
+                if self._recalling:
+                    parcel.hand_back()
             case wire.Outcomes():
                 task = self.running.get(item.attempt_id)
                 if isinstance(task, Attempt) and task.results is not None:
@@ -155,26 +199,35 @@ class Executor:
             start.parents, self._parents = self._parents + start.parents, []
         if start.attempt_id in self.running:
             return
-        context = Context(
-            self._run_of(start), start.node, start.attempt, start.params, start.parents
-        )
-        attempt = self.running[start.attempt_id] = Attempt(start, context, self.outbox, self._ended)
-        self._with_code(
-            start,
-            lambda code: (
-                attempt.start(code, self._threads) if isinstance(code, Code) else attempt.end(code)
-            ),
-        )
+        run, open_logbook = self._run_of(start), partial(self._open_logbook, start.attempt_id)
+        context = Context(run, start.node, start.attempt, start.params, start.parents, open_logbook)
+        attempt = self.running[start.attempt_id] = Attempt(start, context, self._shop)
+        if self._handing_back:
+            attempt.hand_back()
+        elif not self._pools or self._pools.enter(
+            start.attempt_id, start.job, partial(self._begin, attempt)
+        ):
+            self._begin(attempt)
+        else:
+            attempt.clock(running=False)
+
+    def _begin(self, attempt: Attempt) -> None:
+        if code := self._repertoire.find(attempt.order):
+            attempt.start(code)
+        else:
+            attempt.clock(running=False)
+            self._repertoire.load(attempt.order, attempt.start)
 
     def _open(self, order: wire.Open) -> None:
         order.parents, self._parents = self._parents + order.parents, []
         if spread := self._spreads.get(order.spread):
             spread.throttle.rate = order.record_rate
             return
-        spread = self._spreads[order.spread] = Spread(
-            self._run_of(order), order, self.outbox, self._threads, self._ended
-        )
-        self._with_code(order, spread.load)
+        spread = self._spreads[order.spread] = Spread(self._run_of(order), order, self._shop)
+        if code := self._repertoire.find(order):
+            spread.load(code)
+        else:
+            self._repertoire.load(order, spread.load)
 
     def _run_of(self, call: wire.Call) -> RunInfo:
         assert self._run
@@ -189,19 +242,9 @@ class Executor:
             if isinstance(task, Parcel):
                 task.owner.recall(task)
 
-    def _with_code(self, call: wire.Call, then: Callable[[Code | Verdict], None]) -> None:
-        if code := self._code.get(call.job) or self._imported.get(call.path):
-            then(code)
-            return
-
-        def load() -> Code | Verdict:
-            try:
-                return self._imported.setdefault(call.path, import_code(call.path))
-            except BaseException as error:
-                return failure(error)
-
-        self._threads.submit(load, then)
-
     def _ended(self, end: wire.End) -> None:
         del self.running[end.attempt_id]
         self.outbox.report(end)
+        if self._pools and (begin := self._pools.leave(end.attempt_id)):
+            # Not at once: a long queue of attempts that each fail to start would nest the calls.
+            asyncio.get_running_loop().call_soon(begin)

@@ -13,7 +13,10 @@ class Outbox:
         self._loop = asyncio.get_running_loop()
         self._unsent: list[wire.Item] = []
         self._stirred = asyncio.Event()
-        self._acknowledged = 0
+        #: How many reports the server has acknowledged in all.
+        self.acknowledged = 0
+        self.on_acknowledged: Callable[[], None] = lambda: None
+        self._parts: dict[int, int] = {}
         self._waiters: deque[tuple[int, asyncio.Future[None]]] = deque()
         self._gatherers: dict[Callable[[], None], None] = {}
 
@@ -22,7 +25,17 @@ class Outbox:
         self._unsent.append(item)
         self._stirred.set()
 
+    @property
+    def reported(self) -> int:
+        return self.acknowledged + len(self.unacknowledged)
+
     def report(self, report: wire.Report) -> None:
+        """A part is given its number here, since an attempt's parts have many sources."""
+        if type(report) is wire.End:
+            self._parts.pop(report.attempt_id, None)
+        elif isinstance(report, wire.Part):
+            key = report.attempt_id
+            report.number = self._parts[key] = self._parts.get(key, 0) + 1
         self.unacknowledged.append(report)
         self._unsent.append(report)
         self._stirred.set()
@@ -38,16 +51,17 @@ class Outbox:
         """Wait until all the reports so far are acknowledged, but for the latest few."""
         if len(self.unacknowledged) > but:
             future = self._loop.create_future()
-            self._waiters.append((self._acknowledged + len(self.unacknowledged) - but, future))
+            self._waiters.append((self.reported - but, future))
             await future
 
     def acknowledge(self, count: int) -> None:
         for _ in range(count):
             self.unacknowledged.popleft()
-        self._acknowledged += count
+        self.acknowledged += count
+        self.on_acknowledged()
         for _ in range(len(self._waiters)):
             needed, future = self._waiters.popleft()
-            if needed > self._acknowledged:
+            if needed > self.acknowledged:
                 self._waiters.append((needed, future))
             elif not future.done():
                 future.set_result(None)

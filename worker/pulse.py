@@ -10,47 +10,72 @@ import os
 import select
 import sys
 import time
-import urllib.request
 from contextlib import suppress
-from functools import cache
-from http.client import HTTPException
+from http.client import HTTPConnection, HTTPException, HTTPSConnection
 from typing import Any
+from urllib.parse import SplitResult, urlsplit
 
 import psutil
 
 _BEATS_PER_LEASE = 5
 _RETRY_SECONDS = 0.5
 _FAREWELL_SECONDS = 30
+#: Over any less, a share of the processor is mostly noise.
+_SHORTEST_SAMPLE = 1.0
+
+#: Kept open, since a new connection would cost the server more than the heartbeat does.
+_connections: dict[str, HTTPConnection] = {}
 
 
-@cache
-def _opener(**trust: str | None) -> urllib.request.OpenerDirector:
-    # Like the worker's own connection, this ignores proxy variables.
-    handlers: list[urllib.request.BaseHandler] = [urllib.request.ProxyHandler({})]
-    if trust:
-        from headrace.client import tls
+class Load:
+    """The larger of the worker's share of one core and the host's share of all; and memory."""
 
-        handlers.append(urllib.request.HTTPSHandler(context=tls.context(**trust)))
-    return urllib.request.build_opener(*handlers)
+    def __init__(self, worker: psutil.Process) -> None:
+        self._worker, self._cpu = worker, 0.0
+        self._sample()
+
+    def read(self) -> dict[str, float]:
+        if time.monotonic() - self._sampled >= _SHORTEST_SAMPLE:
+            self._cpu = self._sample()
+        return {"cpu": self._cpu, "memory": psutil.virtual_memory().percent / 100}
+
+    def _sample(self) -> float:
+        self._sampled = time.monotonic()
+        return min(1.0, max(self._worker.cpu_percent(), psutil.cpu_percent()) / 100)
 
 
-def beat(settings: dict[str, Any], *, gone: bool = False) -> float | None:
+def beat(settings: dict[str, Any], **news: object) -> float | None:
     """Tell the first server that answers. Returns its lease."""
-    body = json.dumps({"worker": settings["worker"], "gone": gone}).encode()
+    body = json.dumps({"worker": settings["worker"], **news}).encode()
     for url, headers in settings["servers"].items():
-        request = urllib.request.Request(url, body, headers | {"Content-Type": "application/json"})
-        with (
-            suppress(OSError, HTTPException, ValueError),
-            _opener(**settings["trust"][url]).open(request, timeout=3) as response,
-        ):
-            return float(json.load(response)["seconds"])
+        for _ in range(2 if url in _connections else 1):  # The server may have closed it.
+            with suppress(OSError, HTTPException, ValueError, KeyError):
+                return _post(url, body, headers, settings["trust"][url])
     return None
+
+
+def _post(url: str, body: bytes, headers: dict[str, str], trust: dict[str, str | None]) -> float:
+    parts = urlsplit(url)
+    connection = _connections.pop(url, None) or _connect(parts, trust)
+    headers = headers | {"Content-Type": "application/json"}
+    connection.request("POST", f"{parts.path}?{parts.query}", body, headers)
+    lease = float(json.load(connection.getresponse())["seconds"])
+    _connections[url] = connection
+    return lease
+
+
+def _connect(url: SplitResult, trust: dict[str, str | None]) -> HTTPConnection:
+    if url.scheme != "https":
+        return HTTPConnection(url.netloc, timeout=3)
+    from headrace.client import tls
+
+    return HTTPSConnection(url.netloc, timeout=3, context=tls.context(**trust) if trust else None)
 
 
 def main() -> None:
     worker = int(sys.argv[1])
     settings: dict[str, Any] | None = None
-    pause, unread = _RETRY_SECONDS, b""
+    pause, unread, load = _RETRY_SECONDS, b"", None
     while True:
         # The settings come first: the worker may have died while this process was starting.
         if select.select([0], [], [], pause)[0]:
@@ -63,7 +88,8 @@ def main() -> None:
             break
         with suppress(psutil.NoSuchProcess):
             if settings and psutil.Process(worker).status() != psutil.STATUS_STOPPED:
-                lease = beat(settings)
+                load = load or Load(psutil.Process(worker))
+                lease = beat(settings, **load.read())
                 pause = lease / _BEATS_PER_LEASE if lease else min(pause, _RETRY_SECONDS)
     deadline = time.monotonic() + _FAREWELL_SECONDS
     while settings and not beat(settings, gone=True):

@@ -19,10 +19,9 @@ import uvloop
 from headrace.client.home import Endpoint, Home
 from headrace.dag_dsl.loading import Project
 
-from .executor import Executor
-from .functions import Code
 from .logs import log_to_stderr
-from .process import WorkerProcess, import_jobs
+from .process import ProjectWorker, own_settings
+from .shift import Shift
 
 #: How long an orphan with nothing left to run waits for a server.
 ORPHAN_SECONDS = 60
@@ -34,7 +33,8 @@ class Orders(msgspec.Struct):
     worker_id: str
     app: str
     project: str
-    files: list[str]
+    #: Each job's file.
+    homes: dict[str, str]
     #: The jobs that are named by their paths.
     by_path: list[str]
     slots: int
@@ -55,8 +55,8 @@ class _OwnServer(Endpoint):
         return [successor] if successor else super().urls()
 
 
-async def _obey(process: WorkerProcess, pipe: BinaryIO, server: _OwnServer) -> None:
-    executor, lines = process.executor, asyncio.StreamReader(limit=2**30)
+async def _obey(shift: Shift, pipe: BinaryIO, server: _OwnServer) -> None:
+    executor, lines = shift.executor, asyncio.StreamReader(limit=2**30)
     await asyncio.get_running_loop().connect_read_pipe(
         lambda: asyncio.StreamReaderProtocol(lines), pipe
     )
@@ -71,17 +71,15 @@ async def _obey(process: WorkerProcess, pipe: BinaryIO, server: _OwnServer) -> N
     ):
         await asyncio.sleep(1)
         idle = 0 if executor.running else idle + 1
-    process.quit()
+    shift.quit()
 
 
-async def _work(orders: Orders, code: dict[str, Code], pipe: BinaryIO) -> None:
-    executor = Executor(
-        orders.app, code, slots=orders.slots, worker_id=orders.worker_id, by_path=orders.by_path
-    )
+async def _work(orders: Orders, worker: ProjectWorker, pipe: BinaryIO) -> None:
+    executor = worker.executor(worker_id=orders.worker_id, by_path=orders.by_path)
     server = _OwnServer(orders.url, orders.token, orders.namespace, orders.home)
-    process = WorkerProcess(executor, server, supervised=True)
-    obeying = asyncio.create_task(_obey(process, pipe, server))
-    await process.run()
+    shift = Shift(executor, server, supervised=True)
+    obeying = asyncio.create_task(_obey(shift, pipe, server))
+    await shift.run()
     obeying.cancel()
 
 
@@ -90,10 +88,11 @@ def main() -> None:
     pipe = os.fdopen(os.dup(0), "rb", buffering=0)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
-    log_to_stderr()
+    log_to_stderr(jobs=True)
     orders = msgspec.json.decode(pipe.readline(), type=Orders)
-    code = import_jobs(Project(Path(orders.project)), orders.app, orders.files)
-    uvloop.run(_work(orders, code, pipe))
+    settings = own_settings({"slots": orders.slots})
+    worker = ProjectWorker(Project(Path(orders.project)), orders.app, orders.homes, settings)
+    uvloop.run(_work(orders, worker, pipe))
 
 
 if __name__ == "__main__":

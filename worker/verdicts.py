@@ -4,7 +4,7 @@ import traceback
 from typing import NamedTuple
 
 from headrace.client.wire.protocol import MAX_ERROR_CHARS, MAX_TRACEBACK_CHARS
-from headrace.dag_dsl import Fail, values
+from headrace.dag_dsl import Fail, secrets, values
 from headrace.dag_dsl.errors import DefinitionError
 
 
@@ -17,19 +17,34 @@ class Verdict(NamedTuple):
     final: bool = False
 
 
+class ReportedError(Exception):
+    """Carries the verdict on a failure that happened in another process."""
+
+    def __init__(self, verdict: Verdict) -> None:
+        self.verdict = verdict
+
+
+#: Most jobs and subtasks that are quick enough for it to matter return nothing.
+_NOTHING = Verdict("null")
+
+
 def success(value: object) -> Verdict:
+    if value is None:
+        return _NOTHING
     try:
         return Verdict(values.encode_result(value))
     except DefinitionError as error:
         # The job has done its work, so another attempt would repeat that and fail again.
-        return Verdict(None, str(error), None, True)
+        return Verdict(None, secrets.mask(str(error)), None, True)
     except Exception as error:
         return failure(error)
 
 
 def failure(error: BaseException) -> Verdict:
+    if isinstance(error, ReportedError):
+        return error.verdict
     frames = error.__traceback__
-    while frames and frames.tb_frame.f_globals.get("__package__") == __package__:
+    while frames and str(frames.tb_frame.f_globals.get("__package__")).startswith(__package__):
         frames = frames.tb_next
     try:
         report = traceback.TracebackException(type(error), error, frames)
@@ -41,7 +56,7 @@ def failure(error: BaseException) -> Verdict:
         message = f"{type(error).__name__}: {message}".removesuffix(": ")
     return Verdict(
         None,
-        values.printable(message, MAX_ERROR_CHARS),
-        values.printable("".join(report.format()), MAX_TRACEBACK_CHARS),
+        values.printable(secrets.mask(message), MAX_ERROR_CHARS),
+        values.printable(secrets.mask("".join(report.format())), MAX_TRACEBACK_CHARS),
         final,
     )
