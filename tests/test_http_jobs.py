@@ -14,9 +14,8 @@ from aiohttp.test_utils import RawTestServer
 from yarl import URL
 
 from headrace import local
-from headrace.dag_dsl import App, Broadcast, DefinitionError, Fail, Poll, Shard, Workflow
+from headrace.dag_dsl import App, Broadcast, DefinitionError, Fail, Poll, Shard, Workflow, addresses
 from headrace.dag_dsl.runner_spec import RequestSpec, RunnerSpec
-from headrace.worker.runners import addresses
 from headrace.worker.runners.answers import HttpError
 from headrace.worker.runners.requests import build, same_origin
 from tests.support.contexts import perform, secret_fixture  # noqa: F401

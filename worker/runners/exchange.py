@@ -7,10 +7,9 @@ from typing import Any
 
 import aiohttp
 
-from headrace.dag_dsl import Fail, secrets
+from headrace.dag_dsl import Fail, addresses, secrets
 from headrace.dag_dsl.runner_spec import HttpSpec
 
-from . import addresses
 from .answers import Answer, HttpError
 from .reporting import NOTE, WriteLog
 from .requests import Request, parse_url, same_origin
