@@ -7,7 +7,7 @@ from msgspec.structs import asdict
 from headrace.client.wire import resources as wire
 from headrace.dag_dsl import values
 from headrace.dag_dsl.schedules import FixedDelay, Schedule
-from headrace.dag_dsl.spec import Key
+from headrace.dag_dsl.spec import Key, Options
 from headrace.dag_dsl.times import from_micros, parse_zone
 from headrace.engine.catalog import Catalog
 from headrace.engine.core import Engine
@@ -15,6 +15,7 @@ from headrace.engine.model import Definition
 
 _FIRE_TIMES = 5
 _PERIODS = 100
+_NODE_OPTIONS = set(Options.__struct_fields__) & set(wire.DefinedNode.__struct_fields__)
 
 
 def summary(of: Definition, catalog: Catalog) -> wire.Definition:
@@ -60,7 +61,7 @@ def detail(of: Definition, engine: Engine) -> wire.DefinitionDetail:
             gate=step.gate,
             mode=step.mode,
             placement=step.placement,
-            **asdict(step.options),
+            **{name: getattr(step.options, name) for name in _NODE_OPTIONS},
         )
         for step in steps
     }

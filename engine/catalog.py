@@ -1,14 +1,17 @@
 """The published workflows and jobs of a namespace."""
 
+from collections import defaultdict
 from contextlib import suppress
+from typing import NamedTuple
 
 import msgspec
 
 from headrace.dag_dsl.errors import DefinitionError, NotFoundError, nearest
 from headrace.dag_dsl.schedule_spec import CalendarSpec, ScheduleSpec
 from headrace.dag_dsl.schedules import Schedule
-from headrace.dag_dsl.spec import Key
+from headrace.dag_dsl.spec import Key, Spec
 
+from .directory import Directory
 from .model import Definition
 from .plan import Plans
 from .records import CalendarRecord, FileRecord, Snapshot
@@ -17,22 +20,62 @@ from .records import CalendarRecord, FileRecord, Snapshot
 _MAX_CANDIDATES = 2000
 
 
+class Use(NamedTuple):
+    """That a definition is needed: as a node, or by one that comes after it."""
+
+    key: Key
+    as_node: bool
+
+
 class Catalog:
     def __init__(self, plans: Plans, snapshot: Snapshot) -> None:
         self.plans = plans
         self.by_key: dict[Key, Definition] = {}
+        #: Kept while their runs are. They have no version, and so no schedule and no nodes.
+        self.deleted: dict[Key, Definition] = {}
+        #: Both of the above.
         self.by_id: dict[int, Definition] = {}
+        self.directory = Directory(self.by_key)
         self.files = {file.path: file for file in snapshot.all_of(FileRecord)}
         self.calendars: dict[str, CalendarSpec] = {}
         self._schedules: dict[ScheduleSpec, Schedule] = {}
+        self._users: defaultdict[Use, set[Key]] | None = None
         for stored in snapshot.all_of(CalendarRecord):
             with suppress(ValueError):  # A damaged one stops only the schedules that name it.
                 self.calendars[stored.name] = msgspec.json.decode(stored.spec, type=CalendarSpec)
         for *fields, text in snapshot.definitions:
-            self.add(Definition(*fields, text=text or "", plans=plans))
+            definition = Definition(*fields, text=text or "", plans=plans)
+            self.by_id[definition.id] = definition
+            (self.deleted if definition.deleted else self.by_key)[definition.key] = definition
 
-    def add(self, definition: Definition) -> None:
-        self.by_key[definition.key] = self.by_id[definition.id] = definition
+    def revise(self, definition: Definition, version: str, text: str, spec: Spec | None) -> None:
+        """Give a definition, new or old, its current version. Without a spec it is deleted."""
+        key = definition.key
+        if key in self.by_key:
+            self._index(definition, used=False)
+        definition.version, definition.text = version, text
+        definition.compiled = self.plans.compile(version, text, spec)
+        (self.deleted if spec else self.by_key).pop(key, None)
+        (self.by_key if spec else self.deleted)[key] = self.by_id[definition.id] = definition
+        self._index(definition, used=True)
+        self.directory.changed(definition)
+
+    def forget(self, deleted: Definition) -> None:
+        del self.deleted[deleted.key], self.by_id[deleted.id]
+
+    def users(self, key: Key, *, as_node: bool = True) -> set[Key]:
+        """The index is built at its first use, not at start."""
+        if self._users is None:
+            self._users = defaultdict(set)
+            for definition in self.by_key.values():
+                if definition.listens or not definition.app:
+                    self._index(definition, used=True)
+        return self._users.get(Use(key, as_node), set())
+
+    def spec(self, key: Key) -> Spec | None:
+        """None also if it is damaged."""
+        definition = self.by_key.get(key)
+        return definition.plan.spec if definition and not definition.plan.error else None
 
     def set_calendar(self, calendar: CalendarSpec) -> None:
         self.calendars[calendar.name] = calendar
@@ -53,11 +96,31 @@ class Catalog:
             policy = first.policy
         return policy.schedule.tz if policy.schedule else policy.tz or "UTC"
 
-    def find(self, key: Key) -> Definition:
+    def find(self, key: Key, *, or_deleted: bool = False) -> Definition:
         if key in self.by_key:
             return self.by_key[key]
+        if key in self.deleted:
+            if or_deleted:
+                return self.deleted[key]
+            raise NotFoundError(f"There is no {key}: it was deleted. A rollback brings it back.")
         hint = ""
         if len(self.by_key) <= _MAX_CANDIDATES:
             alike = (other.label for other in self.by_key if bool(other.app) == bool(key.app))
             hint = nearest(key.label, alike)
         raise NotFoundError(f"There is no {key}.{hint or ' Publish it with headrace apply.'}")
+
+    def _index(self, definition: Definition, *, used: bool) -> None:
+        if self._users is not None:
+            for use in uses(definition.plan.spec):
+                users = self._users[use]
+                (users.add if used else users.discard)(definition.key)
+
+
+def uses(spec: Spec) -> set[Use]:
+    found = {Use(Key(*key), False) for key in spec.policy.after}
+    for node in () if spec.app else spec.nodes:
+        if node.gate is None:
+            found.add(Use(node.key, True))
+        elif node.gate.kind == "workflow":
+            found.add(Use(Key("", str(node.gate.target)), True))
+    return found

@@ -77,12 +77,25 @@ class VersionRecord(Record):
     created: int
 
 
+@table("hr_revisions", key=2)
+class RevisionRecord(Record):
+    """Who made a version the current one, and how."""
+
+    definition: int
+    number: int
+    version: str
+    actor: str
+    cause: str
+    created: int
+
+
 @table("hr_definitions", key=1)
 class DefinitionRecord(Record):
     id: int
     app: str
     name: str
     version: str
+    #: Empty if it was made through the API.
     file: str
     #: Whether it has `after` or `on_event`, so that a start needn't read every spec.
     listens: bool = False
@@ -96,6 +109,12 @@ class DefinitionRecord(Record):
     tick_run: int | None = None
     #: A JSON list of the data times whose failure holds back later ones.
     gaps: str = "[]"
+    project: str = ""
+    #: The number of its latest revision.
+    revision: int = 0
+    deleted: int | None = None
+    #: When retention should next look at its runs and versions.
+    sweep_at: int | None = None
 
 
 @table("hr_calendars", key=1, resident=True)
@@ -365,6 +384,16 @@ class IdempotencyRecord(Record):
     token: str
     run_id: int
     created: int
+    #: Set once its run has been deleted.
+    expires: int | None = None
+
+
+@table("hr_purges", key=1)
+class PurgeRecord(Record):
+    """A run that was deleted, whose rows in other tables may follow once this is due."""
+
+    id: int
+    due: int
 
 
 #: No row that covers a range of subtasks covers more than this.
@@ -411,8 +440,42 @@ class DeposedError(HeadraceError):
     """Another server owns the namespace now. This one must stop."""
 
 
+class History(Protocol):
+    """What retention reads to find old rows. A lookup by position gives None past the end."""
+
+    async def latest_runs(self, definitions: Sequence[int], each: int) -> Sequence[Row]:
+        """That many runs of each definition, newest first."""
+
+    async def ended_run(self, definition: int, newer: int) -> int | None:
+        """The id of the ended run that has this many newer ones."""
+
+    async def oldest_runs(
+        self, definition: int, after: int, before: int, limit: int
+    ) -> Sequence[Row]: ...
+
+    async def of_runs(
+        self, table: Table, run_ids: Sequence[int], limit: int, *, whole: bool = False
+    ) -> Sequence[Row]:
+        """The keys of rows that belong to these runs, or the whole rows."""
+
+    async def versions(self, definition: int, before: int) -> Sequence[str]: ...
+
+    async def versions_of_runs(self, definition: int) -> Sequence[str]: ...
+
+    async def expired_keys(self, now: int, limit: int) -> Sequence[Row]: ...
+
+    async def ended_backfills(self, before: int, limit: int) -> Sequence[Row]: ...
+
+    async def operation(self, newer: int) -> int | None: ...
+
+    async def oldest_operations(self, limit: int) -> Sequence[Row]:
+        """The id and the time of each."""
+
+
 class Store(Protocol):
     """One namespace of a database. A method that can't reach it raises UnavailableError."""
+
+    history: History
 
     async def acquire(self) -> Snapshot:
         """Raise the epoch, so that no earlier write can still land, then read the state."""
@@ -447,4 +510,5 @@ class Store(Protocol):
     ) -> Sequence[Row]:
         """In order, the rows whose range has a subtask from `start` to `stop`."""
 
-    async def run_for_token(self, definition: int, token: str) -> int | None: ...
+    async def run_for_token(self, definition: int, token: str) -> int | None:
+        """Raises ConflictError if the key has outlived its run."""

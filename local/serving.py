@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import logging
+import os
 import resource
 import signal
 from collections.abc import Coroutine
@@ -12,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from headrace.api.operations import Namespace
+from headrace.client.project import identify
 from headrace.dag_dsl.errors import UnavailableError
 
 from .server import Server, Settings, open_server
@@ -44,6 +46,8 @@ async def serve(settings: Settings, hosted: Hosted | None = None) -> None:
             _quieten_collector()
             where = "HEADRACE_TOKEN" if settings.token else settings.home.path / "token"
             log.info("Serving on %s. The token is in %s.", server.url, where)
+            code = await server.access.sessions.new_code()
+            log.info("Open the console, once and within 15 min: %s/login#code=%s", server.url, code)
             ends: list[asyncio.Future[Any]] = [server.namespaces.failure, *duties]
             done, _ = await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
             raise done.pop().result()
@@ -91,10 +95,12 @@ async def _start(
 
 
 async def _apply(namespace: Namespace, hosted: Hosted, scan: Scan) -> None:
-    root = str(hosted.path) if scan.complete else None
+    project, base, root = identify(hosted.path, os.environ.get("HEADRACE_PROJECT"))
     while True:
         try:
-            applied = await namespace.definitions.apply(scan.sources, root)
+            applied = await namespace.definitions.apply(
+                scan.sources, root if scan.complete else None, project=project, base=base
+            )
             break
         except UnavailableError:
             await asyncio.sleep(1)

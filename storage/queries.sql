@@ -52,4 +52,4 @@ ORDER BY id LIMIT $3;
 SELECT spec FROM hr_versions WHERE namespace = $1 AND version = $2;
 
 -- name: run_for_token
-SELECT run_id FROM hr_idempotency WHERE namespace = $1 AND definition = $2 AND token = $3;
+SELECT run_id, expires FROM hr_idempotency WHERE namespace = $1 AND definition = $2 AND token = $3;

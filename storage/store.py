@@ -6,9 +6,20 @@ import time
 from collections.abc import Sequence
 from importlib.resources import files
 
-from headrace.engine.records import MAX_RANGE, TABLES, Changes, DeposedError, Row, Snapshot, Table
+from headrace.dag_dsl.errors import ConflictError
+from headrace.engine.records import (
+    MAX_RANGE,
+    TABLES,
+    Changes,
+    DeposedError,
+    History,
+    Row,
+    Snapshot,
+    Table,
+)
 
 from .database import Database
+from .history import HistoryQueries
 
 _ACTIVE = (
     "hr_runs.namespace = $1 AND hr_runs.state IN ('running', 'paused', 'queued') "
@@ -37,6 +48,9 @@ class NamespaceStore:
         self._database, self._name = database, name
         self._owner = secrets.token_hex(8)
         self._id = 0
+        self.history: History = HistoryQueries(
+            lambda sql, *args: database.read(sql, self._id, *args)
+        )
 
     async def acquire(self) -> Snapshot:
         now, first = time.time_ns() // 1000, not self._id
@@ -91,7 +105,14 @@ class NamespaceStore:
         return await self._select(table, tests, "ORDER BY start", None)
 
     async def run_for_token(self, definition: int, token: str) -> int | None:
-        return next((row[0] for row in await self._read("run_for_token", definition, token)), None)
+        for run_id, expires in await self._read("run_for_token", definition, token):
+            if expires is not None:
+                raise ConflictError(
+                    f"This idempotency key started run {run_id}, which ended and has since been "
+                    "deleted. No run was started; for another, use a new key."
+                )
+            return int(run_id)
+        return None
 
     async def _select(
         self, table: Table, asked: dict[str, object], order: str, limit: int | None

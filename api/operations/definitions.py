@@ -1,40 +1,65 @@
-"""Operations on workflows and jobs, and on the workers that serve them."""
+"""Applying files, and reading and switching what is published."""
 
 import asyncio
-import heapq
+from collections import Counter
 from collections.abc import Sequence
+from itertools import islice
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from headrace.client.wire import resources as wire
+from headrace.client.wire.definitions import Applied, Done, Labels, Listed
 from headrace.dag_dsl import graph, values
+from headrace.dag_dsl.errors import DefinitionError, OverloadedError
 from headrace.dag_dsl.schedule_spec import CalendarSpec
 from headrace.dag_dsl.spec import Key, Source
 from headrace.dag_dsl.times import from_micros
+from headrace.engine.admission import MAX_IN_MEMORY, over_defaults
 from headrace.engine.driver import Driver
 from headrace.engine.model import Definition
+from headrace.engine.ownership import Terms
+from headrace.engine.records import RunRecord
 
 from .. import definition_views, views
-from . import audit
+from . import audit, changes
 from .common import parse_cursor
 
+MAX_RECENT_RUNS = 20
 _MAX_PATH_BYTES = 2000
 _MAX_LOAD_ERROR_CHARS = 16_000
+_MAX_SEARCH_CHARS = 256
 
 
 class Definitions:
     def __init__(self, driver: Driver) -> None:
         self._driver = driver
 
-    async def apply(self, sources: Sequence[Source], root: str | None = None) -> wire.Applied:
+    async def apply(
+        self,
+        sources: Sequence[Source],
+        root: str | None = None,
+        *,
+        project: str | None = None,
+        base: str | None = None,
+        prune: bool = False,
+        take_over: bool = False,
+        dry_run: bool = False,
+    ) -> Applied:
         """Publish, in one commit, what the files that loaded define."""
+        if prune and not (project and root):
+            raise DefinitionError(
+                "Pruning needs the name of the project, to tell its definitions from those of "
+                "others. Pass --project NAME."
+            )
+        name = values.check_name("project", project) if project else ""
+        terms = Terms(audit.actor.get(), "apply", name, _path(base or ""), root and _path(root))
         # Checking a large graph takes long enough to delay dispatch.
         checked = await asyncio.to_thread(lambda: [_checked(source) for source in sources])
-        report = self._driver.act().publish(checked, root)
-        names = map(_names, (report.created, report.updated, report.unchanged))
-        applied = wire.Applied(
-            next(names), next(names), next(names), report.warnings, report.errors
-        )
+        engine = self._driver.act()
+        draft = engine.drafter.draft(checked, replace(terms, prune=prune, take_over=take_over))
+        applied = changes.report(engine, draft, in_detail=dry_run)
+        if not dry_run:
+            changes.publish(engine, draft)
         return await self._driver.durable(lambda: applied)
 
     async def get(self, key: Key) -> wire.DefinitionDetail:
@@ -45,12 +70,33 @@ class Definitions:
 
     async def switch(self, key: Key, *, enabled: bool) -> wire.DefinitionDetail:
         """Let the schedule and events start runs, or stop them. This outlasts any apply."""
-        engine = self._driver.act()
-        definition, kind = engine.catalog.find(key), "enable" if enabled else "disable"
-        sides = {"enabled": definition.enabled}, {"enabled": enabled}
-        engine.scheduler.switch(definition, enabled=enabled)
-        audit.record(engine, f"definition.{kind}", audit.target_of(*key), *sides)
+        self._switch([key], enabled)
         return await self.get(key)
+
+    async def switch_all(self, keys: list[Key], *, enabled: bool) -> Done:
+        done = self._switch(keys, enabled)
+        return await self._driver.durable(lambda: done)
+
+    async def run_all(self, keys: list[Key]) -> wire.Page[wire.RunSummary]:
+        """Start one run of each with its default input or, if one of them can't run, of none."""
+        self._driver.check_backlog()
+        engine = self._driver.act()
+        chosen = changes.select(engine, keys)
+        for each in chosen:
+            engine.admission.check_runnable(each)
+            try:
+                over_defaults(each, "{}")
+            except DefinitionError as error:
+                raise DefinitionError(f"The {each.key} needs input of its own. {error}") from None
+        if len(engine.admission.runs) + len(chosen) > MAX_IN_MEMORY:
+            raise OverloadedError(f"A namespace holds at most {MAX_IN_MEMORY:,} active runs.")
+        runs = [engine.trigger(each.key) for each in chosen]
+        for run in runs:
+            target = audit.target_of(*run.of.key)
+            audit.record(engine, "definition.run", target, None, {"run": str(run.id)})
+        return await self._driver.durable(
+            lambda: wire.Page([views.run_summary(run, run.of) for run in runs])
+        )
 
     async def calendars(self) -> wire.Page[CalendarSpec]:
         named = self._driver.engine.catalog.calendars
@@ -59,20 +105,61 @@ class Definitions:
         )
 
     async def page(
-        self, *, jobs: bool, cursor: str | None, limit: int
-    ) -> wire.Page[wire.Definition]:
-        """The jobs or the workflows, in order of name."""
+        self,
+        *,
+        jobs: bool,
+        cursor: str | None = None,
+        limit: int = 100,
+        search: str | None = None,
+        group: str | None = None,
+        tag: str | None = None,
+        app: str | None = None,
+        runs: int = 0,
+    ) -> wire.Page[Listed]:
+        """The jobs or the workflows in order of name, each with its last `runs` runs."""
+        values.check_count("runs", runs, 0, MAX_RECENT_RUNS)
+        values.check_text("search", search or "", _MAX_SEARCH_CHARS)
         catalog = self._driver.engine.catalog
         last = catalog.by_id.get(parse_cursor(cursor) or 0)
-        after = last.key if last else Key("", "")
+        if cursor and last is None:
+            raise DefinitionError("That cursor leads nowhere. Start again from the first page.")
+        group, tag, app = (
+            values.printable(text, 600).strip() if text else None for text in (group, tag, app)
+        )
 
-        def look() -> wire.Page[wire.Definition]:
-            keys = (key for key in catalog.by_key if bool(key.app) == jobs and key > after)
-            found = [catalog.by_key[key] for key in heapq.nsmallest(limit + 1, keys)]
-            more = str(found[limit - 1].id) if len(found) > limit else None
-            return wire.Page(
-                [definition_views.summary(each, catalog) for each in found[:limit]], more
+        def look() -> tuple[list[Definition], list[Listed]]:
+            after = last.key if last else None
+            matches = catalog.directory.find(
+                jobs=jobs, after=after, app=app or None, group=group, tag=tag, search=search
             )
+            found = list(islice(matches, limit + 1))
+            briefs = (asdict(definition_views.summary(each, catalog)) for each in found[:limit])
+            return found, [
+                Listed(**brief, project=each.project, recent_runs=[])
+                for brief, each in zip(briefs, found, strict=False)
+            ]
+
+        found, items = await self._driver.durable(look)
+        if runs:
+            by_id = dict(zip((each.id for each in found), items, strict=False))
+            for row in await self._driver.store.history.latest_runs(list(by_id), runs):
+                run = RunRecord(*row)
+                summary = views.run_summary(run, catalog.by_id[run.definition])
+                by_id[run.definition].recent_runs.append(summary)
+        return wire.Page(items, str(found[limit - 1].id) if len(found) > limit else None)
+
+    async def labels(self) -> Labels:
+        """The apps, groups and tags that lists can be filtered by."""
+        catalog = self._driver.engine.catalog
+
+        def look() -> Labels:
+            entries = list(map(catalog.directory.entry, catalog.by_key.values()))
+            counts = (
+                Counter(key.app for key in catalog.by_key if key.app),
+                Counter(entry.group for entry in entries if entry.group),
+                Counter(tag for entry in entries for tag in entry.tags),
+            )
+            return Labels(*(dict(sorted(count.items())) for count in counts))
 
         return await self._driver.durable(look)
 
@@ -92,16 +179,32 @@ class Definitions:
         workers = self._driver.engine.fleet.workers
         return wire.Page([views.worker(workers[name]) for name in sorted(workers)])
 
+    def _switch(self, keys: list[Key], enabled: bool) -> Done:
+        engine = self._driver.act()
+        chosen = changes.select(engine, keys)
+        done = Done([str(each.key) for each in chosen if each.enabled != enabled])
+        for definition in chosen:
+            changes.record_switch(engine, definition, enabled=enabled)
+            engine.scheduler.switch(definition, enabled=enabled)
+        return done
+
+
+def _path(given: str) -> str:
+    path = values.printable(given, _MAX_PATH_BYTES)
+    values.check_text("A file's path", path, _MAX_PATH_BYTES, in_bytes=True)
+    return path
+
 
 def _checked(source: Source) -> Source:
-    path = values.printable(source.path, _MAX_PATH_BYTES)
-    values.check_text("A file's path", path, _MAX_PATH_BYTES, in_bytes=True)
-    if source.error is not None:
-        return Source(path, error=values.printable(source.error, _MAX_LOAD_ERROR_CHARS))
-    for spec in source.specs:
-        graph.check(spec)
+    path = _path(source.path)
+    if not path:
+        raise DefinitionError("Each source needs the path of its file.")
+    error = source.error
+    try:
+        for spec in source.specs if error is None else ():
+            graph.check(spec)
+    except DefinitionError as refusal:
+        error = f"{path}: {refusal}"
+    if error is not None:
+        return Source(path, error=values.printable(error, _MAX_LOAD_ERROR_CHARS))
     return replace(source, path=path)
-
-
-def _names(definitions: list[Definition]) -> list[str]:
-    return [str(definition.key) for definition in definitions]

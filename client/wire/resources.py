@@ -6,10 +6,11 @@ from typing import Any, Generic, TypeVar
 from msgspec import Struct
 
 from headrace.dag_dsl import errors
+from headrace.dag_dsl.alert_spec import AlertSpec
 from headrace.dag_dsl.mode_spec import ModeSpec, Placement
 from headrace.dag_dsl.runner_spec import RunnerSpec
 from headrace.dag_dsl.schedule_spec import ScheduleSpec
-from headrace.dag_dsl.spec import GateSpec, Source
+from headrace.dag_dsl.spec import GateSpec
 
 T = TypeVar("T")
 
@@ -208,6 +209,7 @@ class DefinedNode(Struct):
     priority: int | None
     poll_interval: float | None
     deadline: float | None
+    alerts: AlertSpec | None
 
 
 class Period(Struct):
@@ -315,22 +317,6 @@ class RecordRate(Struct, forbid_unknown_fields=True):
     """Records for each worker: a number each second, text such as "600/min", or null for any."""
 
     record_rate: float | str | None
-
-
-class Apply(Struct, forbid_unknown_fields=True):
-    """What files define. Load errors kept for other files under `root` are cleared."""
-
-    sources: list[Source]
-    root: str | None = None
-
-
-class Applied(Struct):
-    created: list[str]
-    updated: list[str]
-    unchanged: list[str]
-    warnings: list[str]
-    #: Why each refused file changed nothing.
-    errors: dict[str, str]
 
 
 class Log(Struct):

@@ -1,0 +1,148 @@
+"""The commands that move many definitions at once: `check`, `apply`, `export` and `import`."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from . import options
+from .definitions import dry_run, read_json, resolve, show_changes, warn
+from .options import option
+from .remote import with_client
+
+if TYPE_CHECKING:
+    from headrace.client import AsyncClient
+    from headrace.client.wire.definitions import Applied
+
+_NAMES_SHOWN = 50
+
+
+@click.command()
+@options.path
+@options.load_timeout
+@options.as_json
+def check(path: Path, load_timeout: float, as_json: bool) -> None:
+    """Check the files at PATH as a server would, with no server."""
+    import asyncio
+
+    from headrace.api.namespaces import Namespaces
+    from headrace.dag_dsl.loading import Project, scan
+    from headrace.storage import connect
+
+    from . import display
+
+    async def try_out() -> "Applied":
+        sources, database = await scan(Project(path), timeout=load_timeout), await connect(None)
+        namespaces = Namespaces(database)
+        try:
+            empty = await namespaces.get_or_create("default")
+            return await empty.definitions.apply(sources, dry_run=True)
+        finally:
+            await namespaces.stop()
+            await database.close()
+
+    found = asyncio.run(try_out())
+    _note_if_empty(found, path)
+    if as_json:
+        display.print_json(
+            {"definitions": found.created, "warnings": found.warnings, "errors": found.errors}
+        )
+    else:
+        click.echo(
+            f"Sound definitions: {len(found.created):,}. Failed files: {len(found.errors):,}."
+        )
+    _end(found)
+
+
+@click.command()
+@options.path
+@dry_run
+# --prune and --take-over have no variable, which would outlive the command that it was meant for.
+@click.option("--prune", is_flag=True, help="Delete what this project no longer defines in PATH.")
+@option("--project", metavar="NAME", help="[default: from pyproject.toml or git's origin]")
+@click.option("--take-over", is_flag=True, help="Replace what the API or another project has made.")
+@options.load_timeout
+@options.as_json
+@with_client
+async def apply(
+    client: "AsyncClient",
+    path: Path,
+    project: str | None,
+    load_timeout: float,
+    as_json: bool,
+    **flags: Any,
+) -> None:
+    """Publish the workflows and jobs in a file or folder.
+
+    A file that fails changes nothing; the others are still published, in one commit.
+    """
+    from headrace.client.project import identify
+    from headrace.dag_dsl.loading import Project, scan
+
+    sources = await scan(Project(path), timeout=load_timeout)
+    applied = await client.apply(sources, **identify(path, project)._asdict(), **flags)
+    _note_if_empty(applied, path)
+    report(applied, dry_run=flags["dry_run"], as_json=as_json)
+
+
+@click.command()
+@click.argument("names", nargs=-1)
+@options.app
+@with_client
+async def export(client: "AsyncClient", names: tuple[str, ...], app: str | None) -> None:
+    """Print as JSON all definitions, calendars and pools, or NAMES and what they use."""
+    from . import display
+
+    if app and not names:
+        raise click.UsageError("--app says whose jobs NAMES are. Give the names too.")
+    display.print_json(await client.export(await resolve(client, names, app) if names else None))
+
+
+@click.command("import")
+@click.argument("file", type=click.Path(exists=True, dir_okay=False, allow_dash=True))
+@dry_run
+@click.option("--replace", is_flag=True, help="Allow changes to what exists already.")
+@options.as_json
+@with_client
+async def import_(client: "AsyncClient", file: str, as_json: bool, **flags: Any) -> None:
+    """Create what an export holds: all of it, or nothing."""
+    applied = await client.import_(read_json(file), **flags)
+    report(applied, dry_run=flags["dry_run"], as_json=as_json)
+
+
+def report(applied: "Applied", *, dry_run: bool, as_json: bool) -> None:
+    """Show what an apply or an import did, and exit."""
+    from . import display
+
+    if as_json:
+        display.print_json(applied)
+        _end(applied)
+    for done, planned, names in (
+        ("Created", "create", applied.created),
+        ("Updated", "update", applied.updated),
+        ("Set", "set", applied.others),
+        ("Removed", "remove", applied.removed),
+    ):
+        for name in names if dry_run or done == "Removed" or len(names) <= _NAMES_SHOWN else ():
+            click.echo(f"Would {planned} {name}" if dry_run else f"{done} {name}")
+            show_changes(applied.changes.get(name, []), indent="  ")
+    counts = map(len, (applied.created, applied.updated, applied.unchanged))
+    removed = f", {len(applied.removed):,} removed" if applied.removed else ""
+    note = " This was a dry run." if dry_run else ""
+    click.echo("{:,} new, {:,} changed, {:,} unchanged".format(*counts) + f"{removed}.{note}")
+    _end(applied)
+
+
+def _note_if_empty(applied: "Applied", path: Path) -> None:
+    if not (applied.created or applied.updated or applied.unchanged or applied.errors):
+        applied.warnings.append(f"{path} has no workflow or job under a top-level name.")
+
+
+def _end(applied: "Applied") -> None:
+    warn(applied.warnings)
+    warn(applied.errors.values(), "Error")
+    sys.exit(bool(applied.errors))
+
+
+COMMANDS = (check, apply, export, import_)
