@@ -1,5 +1,6 @@
 """The commands that move many definitions at once: `check`, `apply`, `export` and `import`."""
 
+import re
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -7,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from . import options
-from .definitions import dry_run, read_json, resolve, show_changes, warn
+from .definitions import dry_run, parse_json, read_bytes, resolve, show_changes, warn
 from .options import option
 from .remote import with_client
 
@@ -16,6 +17,9 @@ if TYPE_CHECKING:
     from headrace.client.wire.definitions import Applied
 
 _NAMES_SHOWN = 50
+_FORMATS = "headrace", "schedulerx", "crontab", "system-crontab"
+_JSON = re.compile(rb"[^!-~]*[{\[]")
+_SCHEDULERX = re.compile(rb'"kind"\s*:\s*"SchedulerX')
 
 
 @click.command()
@@ -103,11 +107,39 @@ async def export(client: "AsyncClient", names: tuple[str, ...], app: str | None)
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, allow_dash=True))
 @dry_run
 @click.option("--replace", is_flag=True, help="Allow changes to what exists already.")
+@click.option(
+    "--format",
+    type=click.Choice(_FORMATS, case_sensitive=False),
+    help="By default it is told from the content.",
+)
+@click.option("--tz", help="The old scheduler's zone, for schedules that name none.")
+@click.option("--app", help="The app of a crontab's jobs.  [default: cron]")
 @options.as_json
 @with_client
-async def import_(client: "AsyncClient", file: str, as_json: bool, **flags: Any) -> None:
-    """Create what an export holds: all of it, or nothing."""
-    applied = await client.import_(read_json(file), **flags)
+async def import_(
+    client: "AsyncClient",
+    file: str,
+    format: str | None,
+    tz: str | None,
+    app: str | None,
+    as_json: bool,
+    **flags: Any,
+) -> None:
+    """Create what an export, a SchedulerX export or a crontab holds, in one commit.
+
+    Another scheduler's schedules arrive disabled.
+    """
+    raw = read_bytes(file)
+    if format == "headrace" or (not format and _JSON.match(raw) and not _SCHEDULERX.search(raw)):
+        if tz or app:
+            raise click.UsageError("--tz and --app are for a SchedulerX export or a crontab.")
+        applied = await client.import_(parse_json(file, raw), **flags)
+    else:
+        try:
+            text = raw.decode()
+        except UnicodeDecodeError as error:
+            raise click.ClickException(f"{file} is not UTF-8. Save it as that: {error}.") from None
+        applied = await client.import_foreign(text, format=format, tz=tz, app=app, **flags)
     report(applied, dry_run=flags["dry_run"], as_json=as_json)
 
 

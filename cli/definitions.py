@@ -22,8 +22,20 @@ _name = click.argument("name")
 _file = click.Path(exists=True, dir_okay=False, allow_dash=True)
 
 
+def read_bytes(file: str) -> bytes:
+    """What a file holds, or standard input for "-"."""
+    with click.open_file(file, "rb") as opened:
+        raw = opened.read(_MAX_FILE_BYTES + 1)
+    if len(raw) > _MAX_FILE_BYTES:
+        raise click.ClickException(f"{file} is over the limit of {_MAX_FILE_BYTES:,} bytes.")
+    return bytes(raw)
+
+
 def read_json(file: str) -> dict[str, Any]:
-    """The object in a file, or on standard input for "-"."""
+    return parse_json(file, read_bytes(file))
+
+
+def parse_json(file: str, raw: bytes) -> dict[str, Any]:
     import json
 
     def once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -32,10 +44,6 @@ def read_json(file: str) -> dict[str, Any]:
             raise ValueError(f"one object has {twice[:80]!r} twice")
         return found
 
-    with click.open_file(file, "rb") as opened:
-        raw = opened.read(_MAX_FILE_BYTES + 1)
-    if len(raw) > _MAX_FILE_BYTES:
-        raise click.ClickException(f"{file} is over the limit of {_MAX_FILE_BYTES:,} bytes.")
     try:
         document = json.loads(raw, object_pairs_hook=once_each)
     except (ValueError, RecursionError) as error:

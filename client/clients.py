@@ -6,6 +6,7 @@ from typing import Self
 from .access import AccessCalls, BlockingAccessCalls
 from .alerts import AlertCalls, BlockingAlertCalls
 from .definitions import BlockingDefinitionCalls, DefinitionCalls
+from .importing import BlockingImportCalls, ImportCalls
 from .loop_thread import LoopThread
 from .nodes import BlockingNodeCalls, NodeCalls
 from .runs import BlockingRunCalls, RunCalls
@@ -16,6 +17,7 @@ class AsyncClient(
     RunCalls,
     AccessCalls,
     DefinitionCalls,
+    ImportCalls,
     NodeCalls,
     AlertCalls,
     WatchingCalls,
@@ -27,6 +29,7 @@ class Client(
     BlockingRunCalls,
     BlockingAccessCalls,
     BlockingDefinitionCalls,
+    BlockingImportCalls,
     BlockingNodeCalls,
     BlockingAlertCalls,
     BlockingWatchingCalls,
