@@ -27,6 +27,15 @@ if TYPE_CHECKING:
 @options.slots
 @options.load_timeout
 @option(
+    "--advertise", metavar="URL", help="Where the other servers on the database reach this one."
+)
+@option(
+    "--takeover",
+    type=options.Seconds(1, 3600),
+    default=6,
+    help="Seconds of silence after which another server takes over from this one.",
+)
+@option(
     "--lease",
     type=options.Seconds(0.5, 3600),
     default=20,

@@ -13,6 +13,7 @@ import orjson
 from headrace.dag_dsl.errors import DefinitionError
 from headrace.dag_dsl.mode_spec import parse_shards
 from headrace.dag_dsl.spec import Key, Policy
+from headrace.dag_dsl.values import printable
 
 from .admission import Admission, over_defaults
 from .alerts import Alerts
@@ -35,12 +36,14 @@ from .records import (
     Parts,
     PeriodRecord,
     Row,
+    RunRecord,
     Snapshot,
+    Table,
 )
 from .retention import Retention
 from .routing import Router
 from .scheduling import Scheduler
-from .states import QUEUED
+from .states import FAILED, PAUSED, QUEUED, RUNNING
 from .xxl_records import ExecutorRecord, TaskRecord
 
 
@@ -162,6 +165,22 @@ class Engine:
         while attempts.dispatch() | self.gates.open_due() | self.admission.admit():
             pass
         return self.journal.take()
+
+    def set_aside(self, table: Table, row: Row, why: str) -> None:
+        """The database refused this row, so fail the run that it belongs to, and spare the rest."""
+        run = (
+            self.admission.runs.get(row[0])
+            if table is RunRecord.table or table.key[0] == "run_id"
+            else None
+        )
+        if run and run.state in (RUNNING, PAUSED):
+            self.admission.progress.cancel(run, printable(why, 300), FAILED)
+        elif table is RunRecord.table and run is None:
+            stored = RunRecord(*row)
+            if stored.tick is not None and stored.definition in self.catalog.by_id:
+                self.scheduler.pass_over(self.catalog.by_id[stored.definition], stored.tick)
+            if backfill := self.backfills.by_id.get(stored.backfill or 0):
+                self.backfills.cancel(backfill)
 
     def forget(self, batch: Batch) -> None:
         """The batch is durable, so what it ended needn't stay in memory."""

@@ -11,6 +11,7 @@ database. The workers then report what they hold, as they would after a crash.
 import asyncio
 import logging
 import secrets
+from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Any, TypeAlias, TypeVar
@@ -23,7 +24,7 @@ from .core import Engine
 from .journal import Batch, micros
 from .model import Run
 from .plan import Plan, Plans
-from .records import DeposedError, Record, Row, Store
+from .records import Changes, DeposedError, Record, RefusedError, Row, Store, Table
 
 T = TypeVar("T")
 _Call: TypeAlias = tuple[Callable[[], Any], asyncio.Future[Any]]
@@ -33,6 +34,8 @@ log = logging.getLogger("headrace.engine")
 DEFAULT_LEASE = 20.0
 MAX_BACKLOG = 50_000
 _REFILLS_PER_BATCH = 32
+#: A request takes at most this many commits: its key, its change and its answer.
+_WIND_DOWN_ROUNDS = 4
 _RELOAD_PAUSES = (0.0, 0.1, 0.25, 0.5, 1.0)
 
 
@@ -44,6 +47,8 @@ class Driver:
         self._clock = clock or SystemClock()
         #: Told of each batch once it is durable. A listener must be quick, and must not raise.
         self.on_commit: list[Callable[[Batch], None]] = []
+        self._refused: deque[tuple[Table, Row, str]] = deque(maxlen=1000)
+        self._pauses = iter(_RELOAD_PAUSES)
         self._plans = Plans()
         self._engine: Engine | None = None
         self._stirred = asyncio.Event()
@@ -127,6 +132,14 @@ class Driver:
         self._ticking = True
         self._stirred.set()
 
+    async def wind_down(self) -> None:
+        """With no more requests coming, answer those that have come, so that none is in doubt."""
+        with suppress(UnavailableError):
+            for _ in range(_WIND_DOWN_ROUNDS):
+                for watched_id in self._watchers:
+                    self._announce(watched_id, None)
+                await self.durable(lambda: None)
+
     async def plan(self, version: str) -> Plan:
         known = self._plans.get(version)
         return known or self._plans.compile(version, await self.store.spec(version))
@@ -147,6 +160,8 @@ class Driver:
             )
         engine.set_time(self._clock.now())
         engine.resume(snapshot, plans)
+        for refusal in self._refused:
+            engine.set_aside(*refusal)
         self._engine = engine
         self._stirred.set()
 
@@ -181,7 +196,7 @@ class Driver:
         self._committing, self._looks = self._looks, []
         seen = [_attempt(look) for look, _ in self._committing]
         if any(batch.changes):
-            await self.store.commit(engine.epoch, batch.changes)
+            await self._commit(engine.epoch, batch.changes)
         elif engine.router.deferred:
             await asyncio.sleep(0)  # One-way jobs commit nothing, and the loop must still breathe.
         self._act_on(batch)
@@ -190,6 +205,17 @@ class Driver:
         self._committing = []
         if self._errands or engine.admission.hungry:
             await self._read_for_engine()
+
+    async def _commit(self, epoch: int, changes: Changes) -> None:
+        try:
+            await self.store.commit(epoch, changes)
+        except RefusedError as error:
+            # After the reload the same events would make the same row again, for ever.
+            if found := await self.store.refused_row(epoch, changes):
+                self._refused.append((*found, str(error)))
+            raise
+        self._refused.clear()
+        self._pauses = iter(_RELOAD_PAUSES)
 
     def _act_on(self, batch: Batch) -> None:
         for link, mail in batch.mail.items():
@@ -215,9 +241,8 @@ class Driver:
         self._stirred.set()
 
     async def _reload(self) -> None:
-        pauses = iter(_RELOAD_PAUSES)
         while True:
-            await asyncio.sleep(next(pauses, _RELOAD_PAUSES[-1]))
+            await asyncio.sleep(next(self._pauses, _RELOAD_PAUSES[-1]))
             try:
                 await self.load()
             except UnavailableError as error:

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from msgspec import Struct
 
-from headrace.dag_dsl.errors import HeadraceError
+from headrace.dag_dsl.errors import HeadraceError, UnavailableError
 
 Row: TypeAlias = Sequence[Any]
 
@@ -437,7 +437,11 @@ class Snapshot(NamedTuple):
 
 
 class DeposedError(HeadraceError):
-    """Another server owns the namespace now. This one must stop."""
+    """Another server owns the namespace. This one must let go of it."""
+
+
+class RefusedError(UnavailableError):
+    """The database works, but it won't take one of the rows."""
 
 
 class History(Protocol):
@@ -482,6 +486,9 @@ class Store(Protocol):
 
     async def commit(self, epoch: int, changes: Changes) -> None:
         """Write all the rows durably, or none of them."""
+
+    async def refused_row(self, epoch: int, changes: Changes) -> tuple[Table, Row] | None:
+        """Find, without writing anything, a row for which a commit was refused."""
 
     async def spec(self, version: str) -> str: ...
 

@@ -88,6 +88,14 @@ class Scheduler:
         if enabled != was:
             self._restart(definition)
 
+    def pass_over(self, definition: Definition, tick: int) -> None:
+        """The database refuses a run for this tick, most likely because it has one."""
+        schedule, definition.last_tick = (
+            self._catalog.schedule(definition),
+            max(tick, definition.last_tick or 0),
+        )
+        self._aim(definition, schedule.tick_after(definition.last_tick) if schedule else None)
+
     def _restart(self, definition: Definition) -> None:
         """Aim at the first tick after now. Nothing earlier fires, even if the clock went back."""
         if (due := definition.next_tick) is not None and due <= self._journal.now:

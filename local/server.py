@@ -2,6 +2,8 @@
 
 import ipaddress
 import logging
+import os
+import secrets
 import socket
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
@@ -13,12 +15,15 @@ from aiohttp.http import HttpProcessingError
 
 from headrace.api.access import Access, open_access
 from headrace.api.alerts.outlets import Outlets
+from headrace.api.cluster import DEFAULT_TAKEOVER, Cluster, fingerprint
 from headrace.api.http import make_application
 from headrace.api.namespaces import Namespaces
-from headrace.client.home import DEFAULT_PORT, Home, clean_token
+from headrace.client import tls as client_tls
+from headrace.client.home import DEFAULT_PORT, Endpoint, Home, clean_token
 from headrace.dag_dsl.errors import ConflictError
 from headrace.engine.driver import DEFAULT_LEASE
-from headrace.storage import connect
+from headrace.storage import Database, connect
+from headrace.storage.roster import Member, Roster
 
 from .services import open_services
 from .tls import Certificate, load_certificate
@@ -44,6 +49,9 @@ class Settings:
     host: str = "127.0.0.1"
     port: int = DEFAULT_PORT
     lease: float = DEFAULT_LEASE
+    #: Where the other servers of a cluster reach this one, and how long they wait for its return.
+    advertise: str | None = None
+    takeover: float = DEFAULT_TAKEOVER
     tls_cert: Path | None = None
     tls_key: Path | None = None
     outlets: Outlets = field(default_factory=Outlets)
@@ -59,10 +67,10 @@ class Server:
         self,
         settings: Settings,
         listener: socket.socket,
-        namespaces: Namespaces,
+        database: Database,
         tls: Certificate | None,
     ) -> None:
-        self._home, self._listener, self.namespaces = settings.home, listener, namespaces
+        self._home, self._listener = settings.home, listener
         self.token = clean_token(settings.token or settings.home.ensure_token())
         host, port = listener.getsockname()[:2]
         address = ipaddress.ip_address(host)
@@ -70,10 +78,26 @@ class Server:
             host = "127.0.0.1" if address.version == 4 else "::1"
         host = f"[{host}]" if address.version == 6 else host
         self._tls, self.url = tls, f"{'https' if tls else 'http'}://{host}:{port}"
+        cluster = None
+        if database.shared:
+            machine, server_id = socket.gethostname(), secrets.token_hex(8)
+            url = self.url.replace(host, machine) if address.is_unspecified else self.url
+            me = Member(
+                server_id,
+                f"{machine} {address} {port}",
+                Endpoint(settings.advertise or url).urls()[0],
+                fingerprint(server_id, self.token),
+            )
+            cluster = Cluster(Roster(database, me), settings.takeover)
+        self.namespaces = Namespaces(database, lease=settings.lease, cluster=cluster)
 
     @asynccontextmanager
     async def listening(self) -> AsyncIterator[None]:
-        application = make_application(self.namespaces, self.access)
+        trust = None
+        if self._tls:  # Without a CA of their own, the servers must share one certificate.
+            ca_file = os.environ.get("HEADRACE_CA_FILE") or None
+            trust = client_tls.context(ca_file, None if ca_file else self._tls.pem)
+        application = make_application(self.namespaces, self.access, trust)
         runner = web.AppRunner(
             application,
             logger=_http_log,
@@ -100,17 +124,17 @@ class Server:
 @asynccontextmanager
 async def open_server(settings: Settings) -> AsyncIterator[Server]:
     async with AsyncExitStack() as stack:
-        # The port comes first: a second server must fail before it takes over the database.
+        # The port comes first: holding it shows that the last server on it is dead.
         listener = stack.enter_context(_bind(settings.host, settings.port))
         tls = load_certificate(settings.tls_cert, settings.tls_key)
         settings.home.create()
         database = await connect(settings.db or settings.home.path / "headrace.db")
         stack.push_async_callback(database.close)
-        namespaces = Namespaces(database, lease=settings.lease)
+        server = Server(settings, listener, database, tls)
+        namespaces = server.namespaces
         services = open_services(settings.outlets, settings.otlp_endpoint)
         namespaces.services.append(stack.enter_context(services))
         stack.push_async_callback(namespaces.stop)
-        server = Server(settings, listener, namespaces, tls)
         access = open_access(database, namespaces, server.token)
         server.access = await stack.enter_async_context(access)
         await namespaces.start()

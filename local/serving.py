@@ -3,7 +3,6 @@
 import asyncio
 import gc
 import logging
-import os
 import resource
 import signal
 from collections.abc import Coroutine
@@ -12,10 +11,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from headrace.api.operations import Namespace
-from headrace.client.project import identify
+from headrace.api.namespaces import ElsewhereError
 from headrace.dag_dsl.errors import UnavailableError
 
+from .hosting import Hosting
 from .server import Server, Settings, open_server
 from .supervisor import Supervisor
 from .watching import Scan, Watcher
@@ -68,11 +67,15 @@ async def _start(
     if watching.done():
         watching.result()
     server = await stack.enter_async_context(open_server(settings))
-    namespace = await server.namespaces.get_or_create(hosted.namespace)
-    await _apply(namespace, hosted, first.result())
+    hosting = Hosting(server, hosted.namespace, settings.home.path)
+    # Applied before it listens, no request and no missed tick meets the old definitions.
+    applied = await _apply(hosting, hosted, first.result(), listening=False)
     await stack.enter_async_context(server.listening())
+    stack.push_async_callback(hosting.close)
+    if not applied:
+        await _apply(hosting, hosted, first.result())
     supervisor = Supervisor(
-        namespace.driver,
+        hosting,
         hosted.path,
         url=server.url,
         token=server.token,
@@ -89,19 +92,19 @@ async def _start(
             scan = await watcher.next()
             # Workers first, so that a new definition never runs on the old code.
             await supervisor.replace(scan.sources, scan.unloaded, hosted.load_timeout)
-            await _apply(namespace, hosted, scan)
+            await _apply(hosting, hosted, scan)
 
     return server, [watching, _background(stack, reload())]
 
 
-async def _apply(namespace: Namespace, hosted: Hosted, scan: Scan) -> None:
-    project, base, root = identify(hosted.path, os.environ.get("HEADRACE_PROJECT"))
+async def _apply(hosting: Hosting, hosted: Hosted, scan: Scan, *, listening: bool = True) -> bool:
+    """False if another server holds the namespace, and this one can't pass anything on yet."""
     while True:
         try:
-            applied = await namespace.definitions.apply(
-                scan.sources, root if scan.complete else None, project=project, base=base
-            )
+            applied = await hosting.apply(hosted.path, scan, listening=listening)
             break
+        except ElsewhereError:
+            return False
         except UnavailableError:
             await asyncio.sleep(1)
     for error in applied.errors.values():
@@ -110,6 +113,7 @@ async def _apply(namespace: Namespace, hosted: Hosted, scan: Scan) -> None:
         log.warning("%s", warning)
     counts = map(len, (applied.created, applied.updated, applied.unchanged))
     log.info("Applied %s: %d new, %d changed, %d unchanged.", hosted.path, *counts)
+    return True
 
 
 def _background(stack: AsyncExitStack, duty: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:

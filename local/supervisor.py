@@ -16,18 +16,17 @@ from pathlib import Path
 
 import msgspec
 
-from headrace.dag_dsl.errors import UnavailableError
 from headrace.dag_dsl.spec import Source
-from headrace.engine.driver import Driver
 from headrace.worker.executor import new_worker_id
 from headrace.worker.process import jobs_by_app, own_settings
 from headrace.worker.supervised import Orders
+
+from .hosting import Hosting
 
 log = logging.getLogger("headrace.serve")
 
 _REVIEW_SECONDS = 2.0
 _LONGEST_PAUSE = 10.0
-_LAST_COMMIT_SECONDS = 5.0
 
 
 class _Child:
@@ -51,7 +50,7 @@ class _Child:
 class Supervisor:
     def __init__(
         self,
-        driver: Driver,
+        hosting: Hosting,
         project: Path,
         *,
         url: str,
@@ -60,7 +59,7 @@ class Supervisor:
         slots: int,
         home: Path,
     ) -> None:
-        self._driver = driver
+        self._hosting = hosting
         # Its workers read the same variables, so a bad one is refused here, once.
         self._grace = own_settings({}).grace
         self._template = Orders(
@@ -69,7 +68,7 @@ class Supervisor:
         self._children: dict[_Child, asyncio.Task[None]] = {}
         self._apps: Mapping[str, Collection[str]] = {}
         self._unloaded: Collection[str] = ()
-        self._review: asyncio.TimerHandle | None = None
+        self._review: asyncio.Task[None] | None = None
 
     async def replace(
         self, sources: Sequence[Source], unloaded: Collection[str], patience: float
@@ -90,13 +89,19 @@ class Supervisor:
             self._children[child] = asyncio.create_task(self._keep_alive(child))
         with suppress(TimeoutError):
             async with asyncio.timeout(patience):
-                while old and not all(map(self._is_connected, new)):  # noqa: ASYNC110
-                    await asyncio.sleep(0.01)
+                while old:
+                    connected = await self._hosting.offers()
+                    if all(child.orders.worker_id in connected for child in new):
+                        break
+                    await asyncio.sleep(0.02)
         self._apps, self._unloaded = apps, unloaded
         for child in old:
             child.retired = True
         # Until the new definitions are applied, a run of an old one can still begin.
-        self._trim_retired(applied=False)
+        if self._review:
+            self._review.cancel()
+        if await self._trim_retired(applied=False):
+            self._review = asyncio.create_task(self._keep_trimming())
 
     async def stop(self) -> None:
         """Let the workers finish their attempts, within their grace period."""
@@ -113,36 +118,27 @@ class Supervisor:
             for task in tasks:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
-            # Unrecorded, the loss of a killed worker would cost the next server a whole lease.
-            with suppress(UnavailableError, TimeoutError):
-                await asyncio.wait_for(self._driver.durable(lambda: None), _LAST_COMMIT_SECONDS)
 
-    def _is_connected(self, child: _Child) -> bool:
-        return self._driver.ready and child.orders.worker_id in self._driver.engine.fleet.workers
+    async def _trim_retired(self, *, applied: bool = True) -> bool:
+        """Take from the old workers what no one wants of them. Says whether any has a job left."""
+        offers, taken = await self._hosting.offers(), set[tuple[str, str]]()
+        needed = self._hosting.jobs_in_use() if applied else None
+        for child in reversed(self._children):
+            app = child.orders.app
+            if child.retired:
+                child.jobs = {
+                    job: file
+                    for job, file in child.jobs.items()
+                    if (app, job) not in taken and self._is_wanted(app, job, file, needed)
+                }
+                child.tell(list(child.jobs))
+            taken.update((app, job) for job in offers.get(child.orders.worker_id, ()))
+        return any(child.retired and child.jobs for child in self._children)
 
-    def _trim_retired(self, *, applied: bool = True) -> None:
-        retired = [child for child in self._children if child.retired]
-        with suppress(UnavailableError):
-            engine, taken = self._driver.engine, set[tuple[str, str]]()
-            needed = engine.admission.jobs_in_use() if applied else None
-            for child in reversed(self._children):
-                app = child.orders.app
-                if child.retired:
-                    child.jobs = {
-                        job: file
-                        for job, file in child.jobs.items()
-                        if (app, job) not in taken and self._is_wanted(app, job, file, needed)
-                    }
-                if worker := engine.fleet.workers.get(child.orders.worker_id):
-                    taken.update((app, job) for job in worker.offer.jobs)
-        for child in retired:
-            child.tell(list(child.jobs))
-        if self._review:
-            self._review.cancel()
-        if any(child.jobs for child in retired):
-            self._review = asyncio.get_running_loop().call_later(
-                _REVIEW_SECONDS, self._trim_retired
-            )
+    async def _keep_trimming(self) -> None:
+        await asyncio.sleep(_REVIEW_SECONDS)
+        while await self._trim_retired():  # noqa: ASYNC110
+            await asyncio.sleep(_REVIEW_SECONDS)
 
     def _is_wanted(
         self, app: str, job: str, file: str, needed: Collection[tuple[str, str]] | None
@@ -181,6 +177,5 @@ class Supervisor:
                 os.killpg(process.pid, signal.SIGKILL)
             code = await process.wait()
             status = f"exited with code {code}" if code >= 0 else f"was killed by signal {-code}"
-            with suppress(UnavailableError):
-                self._driver.act().fleet.lose(child.orders.worker_id, f"its process {status}")
+            self._hosting.lose(child.orders.worker_id, f"its process {status}")
         return status

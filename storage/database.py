@@ -14,13 +14,24 @@ LAST_MIGRATION = "SELECT coalesce(max(number), 0) FROM hr_migrations"
 class Database(Protocol):
     """A migrated database. Statements use `$1` parameters; failures raise UnavailableError."""
 
+    #: Whether other servers may be using it too.
+    shared: bool
+
+    async def promptly(self, sql: str, *args: object) -> Sequence[Row]:
+        """Run and commit a statement about leases, which must not wait behind any other."""
+
     async def read(self, sql: str, *args: object) -> Sequence[Row]: ...
 
     async def change(self, sql: str, *args: object) -> Sequence[Row]:
         """Run and commit one statement that writes."""
 
-    async def write(self, namespace: int, epoch: int, changes: Changes) -> bool:
-        """Make the changes in one transaction. False, with nothing written, if the epoch is old."""
+    async def write(
+        self, namespace: int, epoch: int, changes: Changes, *, trial: bool = False
+    ) -> bool:
+        """Make the changes in one transaction. False, with nothing written, if the epoch is old.
+
+        A `trial` is rolled back: it only shows whether the database would refuse a row.
+        """
 
     async def close(self) -> None: ...
 

@@ -1,18 +1,17 @@
 """The PostgreSQL driver. A batch is one statement, and so one round trip and one commit."""
 
-import asyncio
 import itertools
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from functools import cache
 from typing import Any, Self, get_args, get_type_hints
 from urllib.parse import parse_qsl, quote, urlencode
 
 import asyncpg
 
-from headrace.dag_dsl.errors import ConflictError, DefinitionError, UnavailableError
-from headrace.engine.records import Changes, Row, Table
+from headrace.dag_dsl.errors import ConflictError, DefinitionError
+from headrace.engine.records import Changes, RefusedError, Row, Table
 
+from .connections import Connections, translating
 from .database import CREATE_MIGRATIONS, LAST_MIGRATION, migrations_after, upsert
 
 _TYPES = {int: "bigint", str: "text", bool: "boolean", float: "float8"}
@@ -26,83 +25,95 @@ _FOREIGN_PARAMETERS = {
 #: The names that Prisma, JDBC and SQLAlchemy have for what libpq knows by another.
 _ALIASES = {"schema": "search_path", "currentSchema": "search_path", "ssl": "sslmode"}
 _SSL_MODES = {"true": "require", "false": "disable"}
-_COMMAND_TIMEOUT = 60
-_FAILURES = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError)
+#: Planning a batch afresh costs more than running a small one, and a plan made while a table was
+#: empty must not scan it once it is large.
+_WRITER_SETUP = "SET plan_cache_mode = force_generic_plan; SET enable_seqscan = off; SET jit = off"
+#: Seconds after which a silent connection counts as broken.
+_PATIENCE, _PATIENCE_PER_ROW, _READ_PATIENCE, _LEASE_PATIENCE = 10, 0.001, 30, 2
 
 
 class Postgres:
-    def __init__(self, url: str) -> None:
-        self._settings = _settings(url)
-        self._readers = asyncpg.create_pool(min_size=0, max_size=4, reset=_keep, **self._settings)
-        self._writer: asyncpg.Connection[Any] | None = None
-        self._writing = asyncio.Lock()
+    shared = True
+
+    def __init__(self, settings: dict[str, Any], *, pooled: bool) -> None:
+        if pooled:  # Each statement may run on another backend, so no session state may be kept.
+            settings = settings | {"statement_cache_size": 0}
+        self.settings = settings
+        self._readers = Connections(settings, 4)
+        self._writers = Connections(settings, 2, "" if pooled else _WRITER_SETUP)
+        self._leasing = Connections(settings, 1)
 
     @classmethod
     async def open(cls, url: str) -> Self:
         try:
-            database = cls(url)
-            await database._migrate()
+            settings = _settings(url)
+            return cls(settings, pooled=await _migrate(settings) or "pgbouncer=true" in url)
         except (ValueError, OverflowError):
             # The parser's own message can quote a part of the password.
             raise DefinitionError(
                 "The database URL is malformed. Write postgresql://USER:PASSWORD@HOST:PORT/NAME, "
                 "with any special characters in the password percent-encoded."
             ) from None
-        await database._readers
-        return database
 
     async def read(self, sql: str, *args: object) -> Sequence[Row]:
-        with _translating():
-            return await self._readers.fetch(sql, *args)
+        return await self._readers.fetch(sql, args, _READ_PATIENCE)
 
     async def change(self, sql: str, *args: object) -> Sequence[Row]:
-        async with self._writing:
-            with _translating():
-                if self._writer is None or self._writer.is_closed():
-                    self._writer = await asyncpg.connect(**self._settings)
-                    # Planning a batch afresh costs more than running a small one, and a plan made
-                    # while a table was empty must not scan it once it is large.
-                    await self._writer.execute(
-                        "SET plan_cache_mode = force_generic_plan; "
-                        "SET enable_seqscan = off; SET jit = off"
-                    )
-                try:
-                    return await self._writer.fetch(sql, *args)
-                except BaseException:
-                    self._writer.terminate()
-                    raise
+        return await self._writers.fetch(sql, args, _READ_PATIENCE)
 
-    async def write(self, namespace: int, epoch: int, changes: Changes) -> bool:
+    async def promptly(self, sql: str, *args: object) -> Sequence[Row]:
+        return await self._leasing.fetch(sql, args, _LEASE_PATIENCE)
+
+    async def write(
+        self, namespace: int, epoch: int, changes: Changes, *, trial: bool = False
+    ) -> bool:
         shape = [tuple(sorted(part, key=id)) for part in changes]
-        rows = (
+        groups = [
             part[table] for part, tables in zip(changes, shape, strict=True) for table in tables
-        )
-        columns = [column for some in rows for column in zip(*some, strict=True)]
-        return bool(await self.change(_batch(*shape), namespace, epoch, *columns))
+        ]
+        # unnest pads a short array with nulls, and a null is slow to encode.
+        columns = [
+            () if column.count(None) == len(column) else column
+            for rows in groups
+            for column in zip(*rows, strict=True)
+        ]
+        patience = _PATIENCE + _PATIENCE_PER_ROW * sum(map(len, groups))
+        try:
+            return bool(
+                await self._writers.fetch(
+                    _batch(*shape, trial), (namespace, epoch, *columns), patience
+                )
+            )
+        except RefusedError as error:
+            if trial and isinstance(error.__cause__, asyncpg.DivisionByZeroError):
+                return True
+            raise
 
     async def close(self) -> None:
-        if self._writer:
-            self._writer.terminate()
-        self._readers.terminate()
+        for connections in (self._readers, self._writers, self._leasing):
+            connections.close()
 
-    async def _migrate(self) -> None:
-        with _translating():
-            untimed: dict[str, Any] = self._settings | {"command_timeout": None}
-            db = await asyncpg.connect(**untimed)
-            try:
+
+async def _migrate(settings: dict[str, Any]) -> bool:
+    """Says whether a pooler stands between us and the database."""
+    with translating():
+        db = await asyncpg.connect(**settings, statement_cache_size=0)
+        try:
+            async with db.transaction():
                 encoding = await db.fetchval("SHOW server_encoding")
                 if encoding not in ("UTF8", "SQL_ASCII"):
                     raise ConflictError(
                         f"The database's encoding is {encoding}, which can't hold every name and "
                         "result. Create it with ENCODING 'UTF8'."
                     )
-                async with db.transaction():
-                    await db.execute("SELECT pg_advisory_xact_lock($1)", _MIGRATION_LOCK)
-                    await db.execute(CREATE_MIGRATIONS)
-                    if script := migrations_after(await db.fetchval(LAST_MIGRATION)):
-                        await db.execute(script)
-            finally:
-                db.terminate()
+                await db.execute("SELECT pg_advisory_xact_lock($1)", _MIGRATION_LOCK)
+                await db.execute(CREATE_MIGRATIONS)
+                if script := migrations_after(await db.fetchval(LAST_MIGRATION)):
+                    await db.execute(script)
+                # A pooler makes up the process id that it greets us with.
+                return bool(await db.fetchval("SELECT pg_backend_pid()") != db.get_server_pid())
+        finally:
+            db.terminate()
 
 
 def _settings(url: str) -> dict[str, Any]:
@@ -121,26 +132,11 @@ def _settings(url: str) -> dict[str, Any]:
     return {
         "dsn": f"postgresql://{address}?{urlencode(kept, quote_via=quote)}",
         "timeout": float(given.get("connect_timeout", 0)) or 10,
-        "command_timeout": _COMMAND_TIMEOUT,
     }
 
 
-async def _keep(_: object) -> None:
-    """Readers leave no session state, so the pool needn't spend a round trip resetting it."""
-
-
-@contextmanager
-def _translating() -> Iterator[None]:
-    try:
-        yield
-    except asyncpg.ClientConfigurationError:
-        raise
-    except _FAILURES as error:
-        raise UnavailableError(f"PostgreSQL failed: {str(error) or 'no answer in time'}") from error
-
-
 @cache
-def _batch(writes: tuple[Table, ...], deletes: tuple[Table, ...]) -> str:
+def _batch(writes: tuple[Table, ...], deletes: tuple[Table, ...], trial: bool) -> str:
     """FOR SHARE makes a takeover wait for this statement, or this statement see the takeover."""
     parts = ["lease AS (SELECT id FROM hr_namespaces WHERE id = $1 AND epoch = $2 FOR SHARE)"]
     numbers = itertools.count(3)
@@ -152,8 +148,12 @@ def _batch(writes: tuple[Table, ...], deletes: tuple[Table, ...]) -> str:
         return f"SELECT id, {arrays} FROM lease"
 
     for table in writes:
-        parts.append(f"into_{table.name} AS ({upsert(table, rows(table, table.columns))})")
+        statement = upsert(table, rows(table, table.columns)) + " RETURNING 1" * trial
+        parts.append(f"into_{table.name} AS ({statement})")
     for table in deletes:
         doomed = f"(namespace, {', '.join(table.key)}) IN ({rows(table, table.key)})"
         parts.append(f"from_{table.name} AS (DELETE FROM {table.name} WHERE {doomed})")
-    return f"WITH {', '.join(parts)} SELECT id FROM lease"
+    # A trial divides by zero once every row is in, which takes them all out again.
+    written = "".join(f" + (SELECT count(*) FROM into_{table.name})" for table in writes)
+    answer = f"(id{written}) / (id - id)" if trial else "id"
+    return f"WITH {', '.join(parts)} SELECT {answer} FROM lease"

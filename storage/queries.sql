@@ -5,12 +5,12 @@
 SELECT name FROM hr_namespaces ORDER BY name;
 
 -- name: acquire
--- The epoch follows the clock so that it also rises across a restore from a backup. A reload
--- ($4 false) succeeds only if no other server has taken over since.
+-- The epoch follows the clock so that it also rises across a restore from a backup. A first load
+-- ($4) takes over from an owner that has no lease; a reload succeeds only if no one has done so.
 INSERT INTO hr_namespaces AS n (id, name, owner, epoch) VALUES ($3, $1, $2, $3)
 ON CONFLICT (name) DO UPDATE
 SET owner = $2, epoch = CASE WHEN n.epoch < $3 THEN $3 ELSE n.epoch + 1 END
-WHERE $4 OR n.owner = $2
+WHERE n.owner = $2 OR ($4 AND NOT EXISTS (SELECT 1 FROM hr_servers WHERE id = n.owner))
 RETURNING id, epoch;
 
 -- name: resume_definitions

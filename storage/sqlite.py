@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from headrace.dag_dsl.errors import ConflictError, UnavailableError
-from headrace.engine.records import Changes, Row, Table
+from headrace.engine.records import Changes, RefusedError, Row, Table
 
 from .database import CREATE_MIGRATIONS, LAST_MIGRATION, migrations_after, upsert
 
@@ -19,6 +19,8 @@ T = TypeVar("T")
 
 class SQLite:
     """With no path the database is in memory, where nothing blocks and no thread is needed."""
+
+    shared = False
 
     def __init__(self, path: Path | None) -> None:
         self._writing = self._reading = None
@@ -42,13 +44,17 @@ class SQLite:
     async def change(self, sql: str, *args: object) -> Sequence[Row]:
         return await _call(self._writing, _fetch, self._writer, sql, args)
 
-    async def write(self, namespace: int, epoch: int, changes: Changes) -> bool:
-        return await _call(self._writing, self._write, namespace, epoch, changes)
+    promptly = change
+
+    async def write(
+        self, namespace: int, epoch: int, changes: Changes, *, trial: bool = False
+    ) -> bool:
+        return await _call(self._writing, self._write, namespace, epoch, changes, trial)
 
     async def close(self) -> None:
         self._resources.close()
 
-    def _write(self, namespace: int, epoch: int, changes: Changes) -> bool:
+    def _write(self, namespace: int, epoch: int, changes: Changes, trial: bool) -> bool:
         with self._writer as db:
             db.execute("BEGIN IMMEDIATE")
             fence = "SELECT 1 FROM hr_namespaces WHERE id = ? AND epoch = ?"
@@ -61,6 +67,8 @@ class SQLite:
                 db.executemany(
                     f"DELETE FROM {table.name} WHERE namespace = {namespace}{tests}", keys
                 )
+            if trial:
+                db.rollback()
         return True
 
     def _migrate(self) -> None:
@@ -92,6 +100,8 @@ async def _call(thread: ThreadPoolExecutor | None, work: Callable[..., T], *args
         if thread is None:
             return work(*args)
         return await asyncio.get_running_loop().run_in_executor(thread, work, *args)
+    except (sqlite3.IntegrityError, sqlite3.DataError, OverflowError, UnicodeError) as error:
+        raise RefusedError(f"SQLite refused a row: {error}") from error
     except sqlite3.Error as error:
         raise UnavailableError(f"SQLite failed: {error}") from error
 

@@ -13,6 +13,7 @@ from headrace.engine.records import (
     Changes,
     DeposedError,
     History,
+    RefusedError,
     Row,
     Snapshot,
     Table,
@@ -44,9 +45,10 @@ async def namespaces(database: Database) -> list[str]:
 
 
 class NamespaceStore:
-    def __init__(self, database: Database, name: str) -> None:
+    def __init__(self, database: Database, name: str, owner: str | None = None) -> None:
+        """`owner` is this server's id in the roster, if the database has one."""
         self._database, self._name = database, name
-        self._owner = secrets.token_hex(8)
+        self._owner = owner or secrets.token_hex(8)
         self._id = 0
         self.history: History = HistoryQueries(
             lambda sql, *args: database.read(sql, self._id, *args)
@@ -65,6 +67,21 @@ class NamespaceStore:
     async def commit(self, epoch: int, changes: Changes) -> None:
         if not await self._database.write(self._id, epoch, changes):
             raise self._deposed()
+
+    async def refused_row(self, epoch: int, changes: Changes) -> tuple[Table, Row] | None:
+        async def refused(table: Table, rows: list[Row]) -> bool:
+            try:
+                await self._database.write(self._id, epoch, Changes({table: rows}, {}), trial=True)
+            except RefusedError:
+                return True
+            return False
+
+        for table, rows in changes.writes.items():
+            if await refused(table, rows):
+                while (half := len(rows) // 2) > 0:
+                    rows = rows[:half] if await refused(table, rows[:half]) else rows[half:]
+                return table, rows[0]
+        return None
 
     async def spec(self, version: str) -> str:
         return next((row[0] for row in await self._read("spec", version)), "")
@@ -130,10 +147,7 @@ class NamespaceStore:
         return await self._database.read(QUERIES[query], self._id, *args)
 
     def _deposed(self) -> DeposedError:
-        return DeposedError(
-            f"Another server has taken over namespace {self._name!r} of this database, "
-            "so this one stops. Run one server for each database."
-        )
+        return DeposedError(f"Another server owns namespace {self._name!r}.")
 
 
 def _equalities(columns: dict[str, object]) -> dict[str, object]:

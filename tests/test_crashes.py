@@ -1,85 +1,13 @@
 """Servers and databases that die under load. Jobs keep a ledger apart from the engine."""
 
-import itertools
 import random
-import threading
-from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
 import pytest
 
-from headrace.dag_dsl.errors import UnavailableError
+from tests.support.load import FLOWS, load
 from tests.support.ports import Proxy, free_port
 from tests.support.postgres import Cluster
-from tests.support.site import Site, eventually, kill, results
-
-FLOWS = """
-    import asyncio, random
-    import kit
-    from headrace.dag_dsl import App, Workflow
-
-    app = App("shop")
-
-    @app.job
-    def plain(ctx):
-        kit.note(ctx)
-        return 1 + sum(up.value for up in ctx.upstream)
-
-    @app.job
-    async def waits(ctx):
-        kit.note(ctx)
-        await asyncio.sleep(random.Random(ctx.input["n"]).choice([0, 0, 0.01, 0.1]))
-        return 1 + sum(up.value for up in ctx.upstream)
-
-    @app.job
-    def held(ctx):
-        kit.note(ctx)
-        kit.gate()
-        return 1
-
-    middle = [waits.named("left"), waits.named("right"), plain.named("centre")]
-    flow = Workflow("flow", plain.named("first") >> middle >> plain.named("last"), concurrency=20)
-    slow = Workflow("slow", held >> plain)
-"""
-RESULTS = {"first": "1", "left": "2", "right": "2", "centre": "2", "last": "7"}
-
-
-@contextmanager
-def load(site):
-    """Keeps triggering, and at the end checks every run against the ledger."""
-    stop, numbers, acknowledged = threading.Event(), itertools.count(), []
-
-    def trigger(number):
-        try:
-            key, wait = str(number), 0 if number % 5 else 60
-            run = site.client.trigger("flow", input={"n": number}, idempotency_key=key, wait=wait)
-        except UnavailableError:
-            threading.Event().wait(0.05)
-            return False
-        acknowledged.append(run.id)
-        return True
-
-    def caller():
-        while not stop.is_set():
-            number = next(numbers)
-            eventually(lambda: trigger(number))  # noqa: B023
-
-    with ThreadPoolExecutor(4) as pool:
-        callers = [pool.submit(caller) for _ in range(4)]
-        try:
-            yield
-        finally:
-            stop.set()
-        for each in callers:
-            each.result()
-        runs = list(pool.map(site.client.wait, acknowledged))
-    assert [run for run in runs if results(run) != RESULTS] == []
-    assert {node.attempts for run in runs for node in run.nodes.values()} == {1}
-    ran = Counter((entry.run_id, entry.node) for entry in site.ledger())
-    assert ran == Counter(itertools.product(acknowledged, RESULTS))
-    assert not any(worker.busy for worker in site.client.workers())
-    assert "Traceback" not in site.log()
+from tests.support.site import Site, eventually, kill
 
 
 def moments(site, seed, count):
@@ -185,23 +113,3 @@ def test_a_second_server_on_the_same_home_or_port_is_refused(site):
     assert "--port" in same_port.stderr
     assert (site.home / "url").read_text().strip() == site.url
     assert site.client.apply([]).errors == {}
-
-
-def test_a_second_server_on_one_postgres_database_fences_the_first(cluster, tmp_path):
-    url = cluster.new_database()
-    with Site(tmp_path / "a", url) as first, Site(tmp_path / "b", url) as second:
-        first.write("flows.py", FLOWS)
-        old = first.serve()
-        first.apply()
-        first.worker("shop", "--url", f"{first.url},{second.url}")
-        run = first.client.trigger("slow")
-        eventually(first.ledger)
-        second.serve()
-        with pytest.raises(UnavailableError):
-            first.client.trigger("slow")
-        assert old.wait() == 1
-        assert "Another server has taken over" in first.log()
-        first.open_gate()
-        assert second.client.wait(run.id).state == "succeeded"
-        assert [each.id for each in second.client.runs().items] == [run.id]
-        assert len(first.ledger()) == 2

@@ -34,15 +34,17 @@ class Access:
         token = token.strip()
         if hmac.compare_digest(token.encode(errors="surrogatepass"), self._root):
             return ROOT
+        if (cluster := self._parts.namespaces.cluster) and cluster.knows_token(token):
+            return ROOT
         return await self.credentials.identify(token, TOKEN, KEY)
 
     def namespaces(self, by: Identity) -> Page[NamespaceName]:
         by.require("viewer", EVERYWHERE)
-        return Page([NamespaceName(name) for name in sorted(self._parts.namespaces.open)])
+        return Page([NamespaceName(name) for name in self._parts.namespaces.names])
 
     async def create_namespace(self, by: Identity, name: str) -> Namespace:
         by.require("administrator", EVERYWHERE)
-        if name in self._parts.namespaces.open:
+        if name in self._parts.namespaces.names:
             raise ConflictError(f"There is already a namespace {name!r}.")
         namespace = await self._parts.namespaces.get_or_create(name)
         await self._parts.record(name, "namespace.create", f"namespaces/{name}")

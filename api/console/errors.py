@@ -26,7 +26,7 @@ async def as_page(request: web.Request, document: bytes) -> web.Response:
     with suppress(HeadraceError):
         identity = await authenticate(request.app[ACCESS], request)
     visit = Visit(request, identity)
-    if visit.namespace not in request.app[NAMESPACES].open:
+    if visit.namespace not in request.app[NAMESPACES].names:
         visit.namespace = "default"  # Or every link would lead to this error again.
     response = respond(visit, "error.html", {"problem": problem})
     response.set_status(problem.status)

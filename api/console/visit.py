@@ -26,7 +26,7 @@ class Visit:
 
     @property
     def namespaces(self) -> list[str]:
-        return [self._own] if self._own else sorted(self._request.app[NAMESPACES].open)
+        return [self._own] if self._own else self._request.app[NAMESPACES].names
 
     def may(self, role: Need) -> bool:
         return bool(self.identity and self.identity.has(role))

@@ -3,6 +3,7 @@
 import logging
 import pkgutil
 import re
+import ssl
 from collections.abc import Iterator
 from functools import cache, partial
 from http import HTTPStatus
@@ -25,12 +26,14 @@ from ..namespaces import Namespaces
 from ..operations import audit
 from . import console_routes, gateway, openapi
 from .callers import authenticate
+from .forwarding import FORWARDED, Forwarder
 from .routing import ACCESS, DIAGRAMS, NAMESPACES, Call, Route, Routes
 
 log = logging.getLogger("headrace.http")
 
 _encode = msgspec.json.Encoder().encode
 _own = Routes()
+_FORWARDER = web.AppKey("forwarder", Forwarder)
 _STATUSES = STATUSES | REFUSALS
 
 
@@ -50,7 +53,11 @@ def _find_routes() -> Iterator[Route]:
 ROUTES = (*_find_routes(), *gateway.routes, *_own)
 
 
-def make_application(namespaces: Namespaces, access: Access) -> web.Application:
+def make_application(
+    namespaces: Namespaces, access: Access, trust: ssl.SSLContext | None = None
+) -> web.Application:
+    """`trust` is for the other servers of a cluster."""
+
     @web.middleware
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
         try:
@@ -73,6 +80,8 @@ def make_application(namespaces: Namespaces, access: Access) -> web.Application:
     application[ACCESS] = access
     application[DIAGRAMS] = diagrams = Diagrams()
     application.on_cleanup.append(lambda _: diagrams.close())
+    application[_FORWARDER] = forwarder = Forwarder(namespaces, trust)
+    application.on_cleanup.append(lambda _: forwarder.close())
     application.router.add_get("/healthz", _health)
     for route in (*ROUTES, *console_routes.find_pages()):
         # aiohttp's own pattern would not match a name with braces in it.
@@ -82,6 +91,8 @@ def make_application(namespaces: Namespaces, access: Access) -> web.Application:
 
 
 async def _serve(route: Route, request: web.Request) -> web.StreamResponse:
+    if FORWARDED in request.headers:
+        await request.app[_FORWARDER].meet_sender(request)
     if route.role == "open":
         audit.actor.set("anonymous")
         return await _answer(Call(route, request, None))
@@ -102,6 +113,13 @@ async def _serve(route: Route, request: web.Request) -> web.StreamResponse:
 
 
 async def _answer(call: Call) -> web.StreamResponse:
+    request = call.request
+    return await request.app[_FORWARDER].serve(
+        request, call.route.max_body, partial(_answer_here, call)
+    )
+
+
+async def _answer_here(call: Call) -> web.StreamResponse:
     route = call.route
     answer = await route.handler(call)
     if isinstance(answer, web.StreamResponse):
@@ -110,9 +128,9 @@ async def _answer(call: Call) -> web.StreamResponse:
 
 
 async def _health(request: web.Request) -> web.Response:
-    if all(namespace.driver.ready for namespace in request.app[NAMESPACES].open.values()):
+    if request.app[NAMESPACES].healthy:
         return web.json_response({"status": "ok"})
-    return _problem(503, "The server can't reach its database.")
+    return _problem(503, "The server is stopping, or can't reach its database.")
 
 
 def _explain(request: web.Request, error: web.HTTPException) -> str:

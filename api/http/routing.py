@@ -34,6 +34,7 @@ _OPERATING = re.compile(r"/pools/.*|.*/(runs?|backfills|enable|disable|limit)")
 
 NAMESPACES = web.AppKey("namespaces", Namespaces)
 ACCESS = web.AppKey("access", Access)
+_BODY = web.RequestKey("body", bytes)
 DIAGRAMS = web.AppKey("diagrams", Diagrams)
 
 
@@ -146,13 +147,7 @@ class Call:
 
     async def body(self, kind: type[T]) -> T:
         """The JSON body. None at all reads as `{}`."""
-        limit, raw = self.route.max_body, bytearray()
-        if (self.request.content_length or 0) > limit:
-            raise _too_large(limit)
-        while chunk := await self.request.content.readany():
-            raw += chunk
-            if len(raw) > limit:
-                raise _too_large(limit)
+        raw = await raw_body(self.request, self.route.max_body)
         try:
             return msgspec.json.decode(
                 raw.removeprefix(codecs.BOM_UTF8).strip() or b"{}", type=kind
@@ -177,6 +172,20 @@ class Call:
                 f"{name} must be {what} from {least} to {most}, not {text!r:.80}."
             )
         return kind(number)
+
+
+async def raw_body(request: web.Request, limit: int) -> bytes:
+    """It is kept, since the request may yet be passed on to another server."""
+    if _BODY not in request:
+        raw = bytearray()
+        if (request.content_length or 0) > limit:
+            raise _too_large(limit)
+        while chunk := await request.content.readany():
+            raw += chunk
+            if len(raw) > limit:
+                raise _too_large(limit)
+        request[_BODY] = bytes(raw)
+    return request[_BODY]
 
 
 def _too_large(limit: int) -> web.HTTPException:

@@ -1,14 +1,17 @@
 """What XXL-JOB executors call. Every answer is HTTP 200 with their envelope, a refusal too."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial, update_wrapper
 from typing import Any
 
+from aiohttp import web
+
 from headrace.dag_dsl.errors import HeadraceError
 
+from ..namespaces import ElsewhereError
 from ..xxl import messages
 from ..xxl.messages import FAILED, OK, Callback, Envelope, Registration
-from .routing import Call, Handler, Routes
+from .routing import Call, Handler, Routes, raw_body
 
 routes = Routes()
 
@@ -28,11 +31,20 @@ class _Caller:
             )
 
     async def registration(self) -> Registration:
-        chunks = self.call.request.content.iter_any()
+        chunks = _body(self.call)
         given = await messages.read(chunks, Registration, _MAX_REGISTRATION_BYTES)
         given.registry_key = given.registry_key.strip()
         self.permit(given.registry_key)
         return given
+
+
+async def _body(call: Call) -> AsyncIterator[bytes]:
+    try:
+        yield await raw_body(call.request, messages.MAX_BYTES)
+    except web.HTTPRequestEntityTooLarge:
+        raise HeadraceError(
+            f"The body is over the limit of {messages.MAX_BYTES:,} bytes."
+        ) from None
 
 
 def _route(action: str, body: Any) -> Callable[[Callable[[_Caller], Awaitable[None]]], Handler]:
@@ -45,6 +57,8 @@ def _route(action: str, body: Any) -> Callable[[Callable[[_Caller], Awaitable[No
                         "The access token is wrong. Give the executor its app's key as that token."
                     )
                 await serve(_Caller(call, token))
+            except ElsewhereError:
+                raise
             except HeadraceError as error:
                 return Envelope(FAILED, str(error))
             except ValueError as error:
@@ -81,5 +95,5 @@ async def deregister_executor(caller: _Caller) -> None:
 @_route("callback", list[Callback])
 async def report_from_executor(caller: _Caller) -> None:
     """Record how an XXL-JOB executor's jobs have ended."""
-    callbacks = await messages.read(caller.call.request.content.iter_any(), list[Callback])
+    callbacks = await messages.read(_body(caller.call), list[Callback])
     await caller.call.namespace.xxl.call_back(callbacks, caller.token, caller.permit)
