@@ -22,6 +22,22 @@ from .states import CANCELLED, QUEUED, SKIPPED
 WINDOW = 128
 MAX_QUEUED = 1_000_000
 MAX_IN_MEMORY = 250_000
+MAX_CHARS_IN_MEMORY = 128 * 1024 * 1024
+
+
+class _Runs(dict[int, Run]):
+    """Keeps count of what callers have put in its runs, which their number says nothing of."""
+
+    chars = 0
+
+    def __setitem__(self, run_id: int, run: Run) -> None:
+        if run_id not in self:
+            self.chars += len(run.input) + len(run.shards or "")
+        super().__setitem__(run_id, run)
+
+    def discard(self, run_id: int) -> None:
+        if run := self.pop(run_id, None):
+            self.chars -= len(run.input) + len(run.shards or "")
 
 
 class Admission:
@@ -29,7 +45,7 @@ class Admission:
         self._journal, self._catalog = journal, catalog
         self.progress = Progress(journal, router, lease, self._ended)
         #: Running runs, the heads of queues, and runs whose last change is not yet durable.
-        self.runs: dict[int, Run] = {}
+        self.runs = _Runs()
         #: Definitions whose queue should be refilled from disk.
         self.hungry: dict[Definition, None] = {}
         self.on_ended: list[Callable[[Run], None]] = []
@@ -49,7 +65,8 @@ class Admission:
     ) -> Run:
         """A run of the current version, to be passed to `submit` or `skip` at once."""
         plan, journal = definition.plan, self._journal
-        run = (FleetingRun if plan.one_way else Run)(
+        # A backfill waits for each run that it has counted, so a restart must not lose one.
+        run = (FleetingRun if plan.one_way and cause != "backfill" else Run)(
             *(journal.new_id(), definition.id, plan.version, QUEUED, cause),
             input or plan.spec.policy.input,
             *(scheduled, data_time, self._catalog.zone_name(definition), journal.now),
@@ -70,6 +87,8 @@ class Admission:
             return f"The {definition.key} already has {MAX_QUEUED:,} queued runs."
         if len(self.runs) >= MAX_IN_MEMORY:
             return f"This namespace already has {MAX_IN_MEMORY:,} active runs."
+        if self.runs.chars >= MAX_CHARS_IN_MEMORY:
+            return f"This namespace's active runs hold {MAX_CHARS_IN_MEMORY:,} characters of input."
         return None
 
     def check_runnable(self, definition: Definition) -> None:
@@ -143,7 +162,7 @@ class Admission:
         """Drop runs from memory, now that the database has them as they are."""
         for run in leaving:
             if run not in self._journal.dirty:
-                self.runs.pop(run.id, None)
+                self.runs.discard(run.id)
 
     def jobs_in_use(self) -> set[tuple[str, str]] | None:
         """The jobs in unfinished runs, or None while a queue reaches onto the disk."""

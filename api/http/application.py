@@ -28,6 +28,7 @@ from . import console_routes, gateway, openapi
 from .callers import authenticate
 from .forwarding import FORWARDED, Forwarder
 from .routing import ACCESS, DIAGRAMS, NAMESPACES, Call, Route, Routes
+from .throttle import THROTTLE, Throttle
 
 log = logging.getLogger("headrace.http")
 
@@ -78,6 +79,7 @@ def make_application(
     application = web.Application(middlewares=[console_routes.errors_as_pages, guard])
     application[NAMESPACES] = namespaces
     application[ACCESS] = access
+    application[THROTTLE] = Throttle()
     application[DIAGRAMS] = diagrams = Diagrams()
     application.on_cleanup.append(lambda _: diagrams.close())
     application[_FORWARDER] = forwarder = Forwarder(namespaces, trust)
@@ -113,10 +115,9 @@ async def _serve(route: Route, request: web.Request) -> web.StreamResponse:
 
 
 async def _answer(call: Call) -> web.StreamResponse:
-    request = call.request
-    return await request.app[_FORWARDER].serve(
-        request, call.route.max_body, partial(_answer_here, call)
-    )
+    request, limit = call.request, call.route.max_body
+    with request.app[THROTTLE].admitting(request, limit, waits=call.wait > 0):
+        return await request.app[_FORWARDER].serve(request, limit, partial(_answer_here, call))
 
 
 async def _answer_here(call: Call) -> web.StreamResponse:

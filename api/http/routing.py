@@ -1,5 +1,6 @@
 """Declares a route once, for both aiohttp and the OpenAPI document, and reads its request."""
 
+import asyncio
 import codecs
 import math
 import re
@@ -18,6 +19,7 @@ from ..access import Access, Identity, Need
 from ..diagram import Diagrams
 from ..namespaces import Namespaces
 from ..operations import Namespace, audit
+from .throttle import read_chunk
 
 T = TypeVar("T")
 Handler: TypeAlias = Callable[["Call"], Awaitable[Any]]
@@ -180,7 +182,8 @@ async def raw_body(request: web.Request, limit: int) -> bytes:
         raw = bytearray()
         if (request.content_length or 0) > limit:
             raise _too_large(limit)
-        while chunk := await request.content.readany():
+        began = asyncio.get_running_loop().time()
+        while chunk := await read_chunk(request, began, len(raw)):
             raw += chunk
             if len(raw) > limit:
                 raise _too_large(limit)
