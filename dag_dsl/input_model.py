@@ -40,7 +40,13 @@ def check_input(schema: str, encoded: str) -> None:
     from jsonschema.exceptions import best_match
 
     given = values.decode(encoded)
-    if error := best_match(_validator(schema).iter_errors(given)):
+    try:
+        error = best_match(_validator(schema).iter_errors(given))
+    except RecursionError:
+        raise DefinitionError(
+            "The input can't be checked: its schema refers to itself without end."
+        ) from None
+    if error:
         hint = ""
         if error.validator == "additionalProperties":
             known = error.schema.get("properties", {})

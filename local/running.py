@@ -12,6 +12,7 @@ from headrace.dag_dsl.loading import collect
 from headrace.dag_dsl.spec import Key
 
 from .embedded import Stubs, embedded
+from .unattended import finish
 
 T = TypeVar("T")
 
@@ -27,7 +28,11 @@ async def run_async(
     """Like `run`, but async jobs share the caller's event loop."""
     key = key_of(flow)
     async with embedded(collect(flow), stubs, workers=workers) as namespace:
-        return await namespace.runs.trigger(key, input=input, data_time=data_time, wait=None)
+        gated = isinstance(flow, Workflow) and any(node.gate for node in flow.spec.nodes)
+        begun = await namespace.runs.trigger(
+            key, input=input, data_time=data_time, wait=0 if gated else None
+        )
+        return await finish(namespace, begun.id) if gated else begun
 
 
 def run(
@@ -41,7 +46,8 @@ def run(
     """Run a workflow or a lone job on the real engine, in this process, and return the run.
 
     `stubs` maps a job, its name or "app/name" to a stand-in: a function, or a value to return.
-    Each app gets `workers` workers.
+    Each app gets `workers` workers. No one can approve a node or post an event here, so such a
+    node fails as soon as it is reached; `Simulation` can give both. A delay takes real time.
     """
     return blocking(
         lambda: run_async(flow, input=input, data_time=data_time, stubs=stubs, workers=workers)

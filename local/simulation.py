@@ -120,6 +120,14 @@ class Simulation:
     def retry(self, run_id: str) -> Run:
         return self.run(self._do(self._namespace.runs.retry(run_id)).id)
 
+    def approve(self, run_id: str, node: str, note: str | None = None) -> Run:
+        self._do(self._namespace.nodes.decide(run_id, node, approved=True, note=note))
+        return self.run(run_id)
+
+    def reject(self, run_id: str, node: str, note: str | None = None) -> Run:
+        self._do(self._namespace.nodes.decide(run_id, node, approved=False, note=note))
+        return self.run(run_id)
+
     def run(self, run_id: str) -> Run:
         return self._do(self._namespace.runs.get(run_id))
 
