@@ -83,6 +83,8 @@ async def pools(
     """List the pools and the caps of apps, or set the size of one."""
     from . import display
 
+    if (remove or of_app) and not name:
+        raise click.UsageError("--remove and --of-app need a NAME.")
     if name and (size is None) != remove:
         raise click.UsageError("Give NAME a SIZE, or else --remove.")
     found = await (client.set_limit(name, size, of_app=of_app) if name else client.limits())

@@ -7,7 +7,7 @@ import click
 
 from . import options
 from .options import option
-from .remote import patiently, with_client
+from .remote import first_of, patiently, with_client
 
 if TYPE_CHECKING:
     from headrace.client import AsyncClient
@@ -51,6 +51,22 @@ _add("hold", "hold_node", "Keep a node from starting.")
 _add("release", "release_node", "Let a held node start.")
 _add("approve", "approve", "Approve a node that waits for approval.", _note)
 _add("reject", "reject", "Reject a node that waits for approval.", _note)
+
+
+@node.command()
+@click.argument("run")
+@click.argument("node")
+@options.limit
+@options.as_json
+@with_client
+async def attempts(client: "AsyncClient", run: str, node: str, limit: int, as_json: bool) -> None:
+    """List a node's attempts before its latest, oldest first."""
+    from . import display
+
+    found = await first_of(limit, lambda **page: client.attempts(run, node, **page))
+    columns = "attempt", "worker", "started_at", "ended_at", "result", "error"
+    display.listing(found, columns, as_json=as_json)
+
 
 _MAX_FOLLOWED = 200
 

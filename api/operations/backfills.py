@@ -14,6 +14,7 @@ from headrace.engine.driver import Driver
 from headrace.engine.records import BackfillRecord
 
 from .. import views
+from . import audit
 from .common import newest, parse_id, within
 
 MAX_RUNS = 1_000_000
@@ -48,6 +49,8 @@ class Backfills:
         )
         if not asked.dry_run:
             engine.backfills.start(backfill, schedule)
+            after = {"backfill": str(backfill.id), "start": asked.start, "end": asked.end}
+            audit.record(engine, "backfill.start", audit.target_of(*key), None, after)
             return await self._driver.durable(lambda: views.backfill(backfill, engine))
         view = views.backfill(backfill, engine)
         view.id, view.state, view.waiting = None, "planned", None
@@ -65,7 +68,10 @@ class Backfills:
 
     async def cancel(self, backfill_id: str) -> wire.Backfill:
         backfill = await self._find(parse_id("backfill", backfill_id))
-        self._driver.act().backfills.cancel(backfill)
+        engine, before = self._driver.act(), {"state": backfill.state}
+        engine.backfills.cancel(backfill)
+        target = f"backfills/{backfill.id}"
+        audit.record(engine, "backfill.cancel", target, before, {"state": backfill.state})
         return await self.get(backfill_id)
 
     async def page(

@@ -17,6 +17,7 @@ from headrace.engine.records import AttemptRecord, RunRecord
 from headrace.engine.states import RUN_STATES
 
 from .. import views
+from . import audit
 from .common import newest, parse_cursor, parse_id, within
 from .finding import Finder
 
@@ -26,6 +27,7 @@ T = TypeVar("T")
 class Runs:
     def __init__(self, driver: Driver) -> None:
         self._driver, self._finder = driver, Finder(driver)
+        self._triggers = audit.Triggers()
         self._token_locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def trigger(
@@ -46,13 +48,19 @@ class Runs:
         driver.check_backlog()
         text = "{}" if input is None else values.encode_input(input)
         when = None if data_time is None else self._instant(key, data_time)
+
+        def start(token: str | None) -> Run:
+            run = driver.act().trigger(key, text, when, token, shards)
+            self._triggers.record(driver.engine, run)
+            return run
+
         if token is None or driver.engine.catalog.find(key).plan.one_way:
-            return await self._follow(driver.act().trigger(key, text, when, None, shards), wait)
+            return await self._follow(start(None), wait)
 
         async def once() -> int:
             run_id = await driver.store.run_for_token(driver.engine.catalog.find(key).id, token)
             if run_id is None:
-                run_id = driver.act().trigger(key, text, when, token, shards).id
+                run_id = start(token).id
                 await driver.durable(lambda: None)
             return run_id
 
