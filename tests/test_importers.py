@@ -121,6 +121,7 @@ def test_a_user_is_never_taken_for_a_command():
         ('{"kind": "Other"}', "not an export of SchedulerXJobs"),
         (jobs(job(jobType="k8s")), "'k8s' has no counterpart"),
         (jobs(job(executeMode="batch")), "MapReduce code"),
+        (jobs(job(timeConfig={"timeType": None, "timeExpression": "5"})), "no timeType"),
         (jobs(job(maxAttempt="often")), "maxAttempt"),
         (workflow([job("a")], ("a", "b")), "'b', which is not one of its nodes"),
         (workflow([job("a"), job("b")], ("a", "b"), ("b", "a")), "cycle"),

@@ -38,7 +38,7 @@ def tell_form(text: str) -> str:
     if "root" not in users and not (users and all(users)):
         return "crontab"
     raise DefinitionError(
-        f"{next(filter(None, users))[:80]!r} after a schedule could be a user or a command. Give "
+        f"{next(user for user in users if user)!r:.80} after a schedule could be a user or a command. Give "
         "the format: crontab for a user's, or system-crontab for /etc/crontab and /etc/cron.d."
     )
 

@@ -118,13 +118,15 @@ def _policy(owner: sx.Scheduled, into: Conversion) -> Document:
     offset = timing.data_offset or owner.data_offset
     if not owner.status:
         into.note("It was disabled in SchedulerX too.")
-    if timing.time_type in _UNSCHEDULED:
+    if timing.time_type is None and timing.time_expression:
+        raise DefinitionError("It has a timeExpression, but no timeType to say what kind that is.")
+    if timing.time_type is None or timing.time_type in _UNSCHEDULED:
         if offset:
             into.note("dataOffset needs a schedule. Give each trigger its data time.")
         return policy
     if (kind := _KINDS.get(timing.time_type)) is None:
         raise DefinitionError(f"The timeType {timing.time_type} is unknown.")
-    schedule = {
+    schedule: Document = {
         kind: _expression(kind, str(timing.time_expression).strip()),
         "tz": into.zone(timing.timezone or owner.timezone),
         "offset": offset,

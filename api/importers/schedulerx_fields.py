@@ -23,7 +23,7 @@ class Fields(Struct, rename="camel"):
 
 
 class Timing(Fields):
-    time_type: int = -1
+    time_type: int | None = None
     time_expression: str | int = ""
     calendar: str = ""
     data_offset: int = 0
