@@ -43,7 +43,7 @@ class SQLiteEnd:
         return _grouped(
             await self.query(
                 "SELECT t.name, c.name FROM sqlite_master t, pragma_table_info(t.name) c "
-                "WHERE t.type = 'table' ORDER BY t.name, c.cid"
+                "WHERE t.type = 'table' AND t.name NOT GLOB 'sqlite_*' ORDER BY t.name, c.cid"
             )
         )
 
@@ -161,11 +161,12 @@ async def exclusive(url: str) -> AsyncIterator[End]:
 async def _transaction(url: str, mode: str) -> AsyncIterator[End]:
     import asyncpg
 
-    from .postgres import _settings, _translating
+    from .connections import translating
+    from .postgres import _settings
 
     try:
-        with _translating():
-            settings = _settings(url) | {"command_timeout": None, "statement_cache_size": 0}
+        with translating():
+            settings = _settings(url) | {"statement_cache_size": 0}
             db = await asyncpg.connect(**settings)
     except (ValueError, OverflowError):
         # The parser's own message can quote a part of the password.
@@ -174,7 +175,7 @@ async def _transaction(url: str, mode: str) -> AsyncIterator[End]:
             "with any special characters in the password percent-encoded."
         ) from None
     try:
-        with _translating():
+        with translating():
             await db.execute(
                 f"BEGIN {mode}; SET LOCAL statement_timeout = 0; "
                 "SET LOCAL idle_in_transaction_session_timeout = 0"
