@@ -22,6 +22,7 @@ has curl || need curl
 has go || need golang-go
 has javac || need default-jdk-headless
 has initdb || ls /usr/lib/postgresql/*/bin/initdb >/dev/null 2>&1 || need postgresql
+has pgbouncer || has /usr/sbin/pgbouncer || need pgbouncer
 has chromium || need chromium
 if has dpkg-query; then
     # Without it the browser and PNGs draw Chinese text as boxes.
