@@ -37,8 +37,9 @@ def tell_form(text: str) -> str:
         return "system-crontab"
     if "root" not in users and not (users and all(users)):
         return "crontab"
+    word = next(user for user in users if user)
     raise DefinitionError(
-        f"{next(user for user in users if user)!r:.80} after a schedule could be a user or a command. Give "
+        f"{word!r:.80} after a schedule could be a user or a command. Give "
         "the format: crontab for a user's, or system-crontab for /etc/crontab and /etc/cron.d."
     )
 
