@@ -156,7 +156,7 @@ async def test_a_newer_or_damaged_backup_leaves_nothing(saved, target, tmp_path,
 async def test_a_row_that_the_target_refuses_leaves_nothing(used, cluster):
     alter(used, "UPDATE hr_versions SET spec = 'a' || char(0)")
     url = cluster.new_database()
-    with pytest.raises(UnavailableError, match="PostgreSQL failed"):
+    with pytest.raises(UnavailableError, match="PostgreSQL refused a row"):
         await transfer.copy(used, url)
     assert not await tables(url)
 

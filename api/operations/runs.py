@@ -46,6 +46,8 @@ class Runs:
         """
         driver = self._driver
         driver.check_backlog()
+        if input and token is None:  # A refusal must cost less than checking a large input.
+            driver.engine.admission.check_runnable(driver.engine.catalog.find(key))
         text = "{}" if input is None else values.encode_input(input)
         when = None if data_time is None else self._instant(key, data_time)
 
