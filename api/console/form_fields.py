@@ -47,7 +47,7 @@ _ABOUT = (
     Field("tags", "Tags", _WORDS),
 )
 _CODE = (
-    Field("type", "Type", "A function is found by the job's name.", choices=TYPES),
+    Field("type", "Type", "A function has the job's name.", choices=TYPES),
     Field("path", "Function", "As package.module:function.", when="type path"),
     Field("language", "Language", "Such as shell or python.", when="type script"),
     Field(

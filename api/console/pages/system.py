@@ -66,7 +66,7 @@ def _reference() -> tuple[dict[str, list[Any]], dict[str, Any]]:
     from ...http.application import ROUTES  # That module loads this one.
 
     document, topics = openapi.document(ROUTES), dict[str, list[Any]]()
-    for path, methods in document["paths"].items():
+    for path, methods in sorted(document["paths"].items()):
         for method, operation in methods.items():
             topics.setdefault(operation["tags"][0], []).append((method.upper(), path, operation))
     return dict(sorted(topics.items())), document["components"]["schemas"]
