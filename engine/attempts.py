@@ -25,7 +25,6 @@ from .states import (
     RETRYING,
     RUNNING,
     SUCCEEDED,
-    UNDER_WAY,
     WAITING,
     move,
 )
@@ -68,7 +67,7 @@ class Attempts:
             self.watch(node)
         elif node.state in (RETRYING, WAITING) and not node.step.gate:
             self.await_retry(node)
-        if node.spread and node.state in UNDER_WAY:
+        if node.spread and node.state == RUNNING:
             node.spread.closing = node.spread.opened and bool(node.attempt_id)
             self.spreader.activate(node.spread)
 
@@ -76,7 +75,7 @@ class Attempts:
         """Count a new attempt, unless the last one never began or is a sensor between checks."""
         if node.ended is not None:
             self.archive(node)
-        elif node.attempt:
+        elif node.started is not None:
             return
         node.attempt += 1
 
@@ -170,7 +169,10 @@ class Attempts:
         self._close(node, CANCELLED)
 
     def kill(self, node: Node, error: str) -> None:
+        between_attempts = node.ended is not None
         self._stop(node)
+        if between_attempts:
+            self.archive(node)
         self.fail(node, error, final=True)
 
     def await_retry(self, node: Node) -> None:
@@ -334,7 +336,7 @@ class Attempts:
         self._journal.save(node)
 
     def _stop(self, node: Node) -> None:
-        if node.attempt and node.ended is None:
+        if node.started is not None and node.ended is None:
             node.ended = self._journal.now
         if node.attempt_id and (link := self.workers[str(node.worker)].link):
             self._journal.mail[link].stops.append(node.attempt_id)

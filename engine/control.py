@@ -121,10 +121,10 @@ class Control:
             self._attempts.cancel(node)
         if node.state != PENDING:
             self._reset(node)
-        self._attempts.archive(node)
         move(node, state, NODE_MOVES)
         node.result, node.ended = result, self._journal.now
         self._journal.mark(node, by_hand=True, held=False)
+        self._recall_children(node)
         below = (run.nodes[at] for at in sorted(run.plan.below([position]) & run.nodes.keys()))
         self._revive(
             run, [other for other in below if other.state in _UNRUN and not other.marked.by_hand]
@@ -164,6 +164,8 @@ class Control:
             raise ConflictError("The split did not finish. Retry the run, which splits again.")
         if node.state == CANCELLED or run.state == CANCELLED:
             raise ConflictError(f"Run {run.id} was cancelled. Retry the run as a whole.")
+        if node.state in ENDED and node.state != FAILED:
+            raise ConflictError(f"Node {node.step.name!r} is {node.state}. Rerun it as a whole.")
         if spread.closing and node.attempt_id:
             raise ConflictError(f"The node's {spread.mode.closing} is running. Wait for its end.")
         self._spreader.parcels.revive(spread, number)
@@ -189,11 +191,20 @@ class Control:
 
     def _reset(self, node: Node) -> None:
         move(node, PENDING, NODE_MOVES)
+        self._attempts.archive(node)
         self._journal.mark(node, by_hand=False, vetoed=frozenset(), event=None, passed={})
+
+    def _recall_children(self, node: Node) -> None:
+        """Its end has changed, so the children that it let go wait again unless begun."""
+        for child in map(node.run.nodes.get, node.step.children):
+            if child and child.state == QUEUED and child.attempt == child.forgiven:
+                self._attempts.cancel(child)
+                self._reset(child)
 
     def _revive(self, run: Run, nodes: Iterable[Node]) -> None:
         for node in nodes:
             self._reset(node)
+            self._recall_children(node)
         if run.ended is not None:
             if run.state == SUCCEEDED and run.backfill in self._backfills.by_id:
                 run.backfill = None  # Its backfill has counted it, and must not do so again.

@@ -13,7 +13,7 @@ from . import rules
 from .attempts import Attempts
 from .fleet import Fleet
 from .journal import Journal, micros
-from .model import FleetingNode, Marks, Node, Run, Spread
+from .model import FleetingNode, FleetingRun, Marks, Node, Run, Spread
 from .records import Parts, Row
 from .routing import Router
 from .states import (
@@ -114,7 +114,8 @@ class Progress:
     def node(self, run: Run, position: int) -> Node:
         node = run.nodes.get(position)
         if node is None:
-            kind, step = FleetingNode if run.plan.one_way else Node, run.plan.steps[position]
+            kind = FleetingNode if type(run) is FleetingRun else Node
+            step = run.plan.steps[position]
             node = run.nodes[position] = kind(run.id, position, PENDING, run=run, step=step)
         return node
 
@@ -134,22 +135,27 @@ class Progress:
         self.cancel(run, f"Timed out: the run went past its timeout of {timeout:g} s.", FAILED)
 
     def _settled(self, node: Node) -> None:
-        ended = [node]
-        if node.state == FAILED:
-            for listener in (*self.on_failed, *(self.on_timeout if node.timed_out else ())):
-                listener(node)
-            # Nodes that are there to clean up after a failure are left to do so.
-            for other in (
-                list(node.run.nodes.values()) if node.run.plan.spec.policy.fail_fast else ()
-            ):
-                if other.state in UNDER_WAY and other.step.options.when in rules.INTOLERANT:
-                    self.attempts.cancel(other)
-                    ended.append(other)
-        self._propagate(node.run, ended)
+        self._propagate(node.run, [node, *self._failed(node)] if node.state == FAILED else [node])
+
+    def _failed(self, node: Node) -> list[Node]:
+        """Announce a failure. Returns the nodes that it stops, under `fail_fast`."""
+        for listener in (*self.on_failed, *(self.on_timeout if node.timed_out else ())):
+            listener(node)
+        if not node.run.plan.spec.policy.fail_fast:
+            return []
+        # Nodes that are there to clean up after a failure are left to do so.
+        stopped = [
+            other
+            for other in node.run.nodes.values()
+            if other.state in UNDER_WAY and other.step.options.when in rules.INTOLERANT
+        ]
+        for other in stopped:
+            self.attempts.cancel(other)
+        return stopped
 
     def _propagate(self, run: Run, ended: list[Node]) -> None:
         """Tell the children of nodes that have ended. The list grows as others end unrun."""
-        blockers, steps = run.blockers, run.plan.steps
+        blockers, steps, given = run.blockers, run.plan.steps, len(ended)
         run.plain = run.plain and all(n.state == SUCCEEDED and n.marks is None for n in ended)
         for node in ended:
             failed = node.state not in (SUCCEEDED, SKIPPED)
@@ -166,7 +172,14 @@ class Progress:
                     ended.append(child)
                     run.plain = False
         run.unsettled -= len(ended)
-        if not run.unsettled:
+        # A node whose parents set its input at odds fails without running.
+        if len(ended) > given and (
+            stopped := [
+                n for node in ended[given:] if node.state == FAILED for n in self._failed(node)
+            ]
+        ):
+            self._propagate(run, stopped)
+        elif not run.unsettled:
             culprits = [other for other in run.nodes.values() if other.state in (FAILED, CANCELLED)]
             self.end(run, FAILED if culprits else SUCCEEDED, _blame(culprits))
 
@@ -198,10 +211,11 @@ def attach(run: Run, parts: Parts) -> None:
         if node.marks:
             node.marked = msgspec.json.decode(node.marks, type=Marks)
     for row in parts.spreads:
-        node = run.nodes[row[1]]
+        # A reader's nodes may be older than its spreads, if the run was retried in between.
+        owner = run.nodes.get(row[1])
         # A retry under newer options may have changed the mode, and then it starts over.
-        if (mode := node.step.mode) and mode.kind == row[3]:
-            node.spread = Spread(*row, node=node, mode=mode)
+        if owner and (mode := owner.step.mode) and mode.kind == row[3]:
+            owner.spread = Spread(*row, node=owner, mode=mode)
 
 
 def _blame(culprits: list[Node]) -> str | None:

@@ -80,13 +80,16 @@ class Finder:
                 if self._in_memory(number):
                     return None  # Its end must be durable, and announced, before it is undone.
                 parts = await self._parts(run, parcels=True)
+                driver.engine.retention.check_revivable(run)
                 if renewed := latest and run.state in (FAILED, CANCELLED):
                     run.plan = driver.act().latest_plan(run)
                     run.version = run.plan.version
                 driver.act().admission.progress.restore(run, parts)
-                for node in run.nodes.values() if renewed else ():
-                    if node.spread:
-                        node.spread.record_rate = node.spread.mode.record_rate
+                for each in run.nodes.values() if renewed else ():
+                    if spread := each.spread:
+                        driver.engine.fleet.spreader.set_record_rate(
+                            spread, spread.mode.record_rate
+                        )
             before = state(run)
             event(driver.act(), run)
             audit.record(driver.engine, kind, f"runs/{number}", before, state(run), by=actor)
