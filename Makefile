@@ -4,7 +4,7 @@ TEST_WORKERS ?= 4
 BIN := .venv/bin
 PACKAGES := $(patsubst %/py.typed,%,$(wildcard */py.typed))
 
-.PHONY: demo test lint bench constraints dev python
+.PHONY: demo test lint bench simulate fuzz constraints dev python
 .NOTPARALLEL:
 
 # `exec` lets a signal that make passes on reach the server, not a shell.
@@ -26,6 +26,14 @@ lint: dev
 # make bench PEERS="dbos temporal" ARGS="--only chain --db postgres"
 bench: dev
 	@exec $(BIN)/python -m benchmarks $(addprefix --peer ,$(PEERS)) $(ARGS)
+
+# 100,000 seeds on all cores. SEEDS=5000 runs fewer; SEED=7 replays one and prints its trace.
+simulate: dev
+	@exec $(BIN)/python -m tests.simulation $(addprefix --seeds ,$(SEEDS)) $(addprefix --seed ,$(SEED)) $(ARGS)
+
+# A hundred times the examples of `make test`, from a new seed. SCALE=1000 tries more.
+fuzz: dev
+	FUZZ_SCALE=$(or $(SCALE),100) $(BIN)/python -m pytest tests/test_fuzz.py -n auto --timeout 0 $(ARGS)
 
 # Keeps the present pins where it can; ARGS=--upgrade moves them.
 constraints: dev
