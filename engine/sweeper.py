@@ -225,8 +225,11 @@ class _Sweep:
             await self._delete_versions(definition)
         self._act()
         if definition.deleted == deleted:
-            self._engine.catalog.forget(definition)
+            # Until its row is gone, a new definition of that name must take the row over.
             self._journal.drop(definition)
+            await self._commit()
+        if definition.deleted == deleted:
+            self._engine.catalog.forget(definition)
         return None
 
     async def _chores(self) -> None:

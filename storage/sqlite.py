@@ -13,6 +13,7 @@ from headrace.dag_dsl.errors import ConflictError, UnavailableError
 from headrace.engine.records import Changes, RefusedError, Row, Table
 
 from .database import CREATE_MIGRATIONS, LAST_MIGRATION, migrations_after, upsert
+from .sqlite_statistics import assume_large_tables
 
 T = TypeVar("T")
 
@@ -30,6 +31,7 @@ class SQLite:
                     _lock(path, stack)
                 self._writer = self._reader = stack.enter_context(_open(path))
                 self._migrate()
+                assume_large_tables(self._writer)
                 if path:
                     self._reader = stack.enter_context(_open(path))
                     self._writing = stack.enter_context(ThreadPoolExecutor(1, "sqlite-writer"))

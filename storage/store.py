@@ -19,6 +19,7 @@ from headrace.engine.records import (
     Table,
 )
 
+from . import paging
 from .database import Database
 from .history import HistoryQueries
 
@@ -92,8 +93,9 @@ class NamespaceStore:
     async def newest(
         self, table: Table, *, before: int | None, limit: int, **equal: object
     ) -> Sequence[Row]:
-        tests = _equalities(equal) | {"id <": before}
-        return await self._select(table, tests, "ORDER BY id DESC", limit)
+        given = {column: value for column, value in equal.items() if value is not None}
+        sql, below = paging.newest(table, tuple(given)), 2**63 - 1 if before is None else before
+        return await self._database.read(sql, self._id, limit, below, *given.values())
 
     async def queued(self, definition: int, limit: int) -> Sequence[Row]:
         return await self._read("queued", definition, limit)

@@ -282,6 +282,29 @@ async def test_an_idle_server_reads_nothing_for_definitions_that_have_not_run(mo
         assert not [sql for sql in asked if "hr_runs" in sql]
 
 
+async def test_sqlite_reads_no_more_for_a_long_history_than_for_a_short_one():
+    async with serving(flow(keep_runs=None), flow("rare")) as server:
+        rare, steps = Key("", "rare"), []
+        await server.finish(1, rare)
+        definition = server.ns.driver.engine.catalog.find(rare)
+
+        async def work():
+            steps.clear()
+            server.database._reader.set_progress_handler(lambda: steps.append(1), 50)
+            await server.stop()
+            await server.start()
+            await server.ns.driver.store.queued(definition.id, 10)
+            await server.ns.driver.store.history.ended_run(definition.id, 300)
+            await server.ns.driver.store.history.latest_runs([definition.id], 5)
+            for asked in ({"key": rare}, {"state": "failed"}, {"key": FLOW, "backfill": "1"}):
+                await server.ns.runs.page(**asked)
+            return len(steps)
+
+        short = await work()
+        await server.finish(1000)
+        assert await work() < short + 20
+
+
 async def test_operation_records_are_bounded_in_number_and_in_age(monkeypatch):
     monkeypatch.setattr(sweeper, "MAX_OPERATIONS", 3)
     async with serving(flow()) as server:

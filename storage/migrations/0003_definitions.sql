@@ -34,3 +34,5 @@ WHERE expires IS NOT NULL;
 
 CREATE INDEX hr_versions_by_definition ON hr_versions (namespace, definition);
 CREATE INDEX hr_backfills_by_definition ON hr_backfills (namespace, definition, id);
+CREATE INDEX hr_runs_by_backfill_state ON hr_runs (namespace, backfill, state, id)
+WHERE backfill IS NOT NULL;
