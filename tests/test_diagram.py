@@ -21,8 +21,8 @@ import uvloop
 from headrace.api.diagram import FORMATS, DiagramError, Diagrams
 from headrace.api.diagram.raster import MAX_PIXELS, MAX_SIDE
 from headrace.api.diagram.service import MAX_EDGES, MAX_NODES
-from headrace.client.wire.resources import Node, Run, Waiting
-from headrace.dag_dsl.spec import NodeSpec, Spec
+from headrace.client.wire.resources import Node, Run, SubtaskCounts, Waiting
+from headrace.dag_dsl.spec import GateSpec, NodeSpec, Spec
 
 DAGS = Path(__file__).resolve().parents[2] / "shared" / "dags"
 START = datetime(2025, 1, 1, tzinfo=UTC)
@@ -174,7 +174,7 @@ async def test_a_lone_job_is_drawn_in_every_format(diagrams):
 
 async def test_states_differ_by_colour_and_word_and_an_unknown_one_is_neutral(diagrams):
     known = ["pending", "queued", "running", "retrying", "succeeded", "failed"]
-    known += ["upstream_failed", "cancelled", "skipped"]
+    known += ["upstream_failed", "cancelled", "skipped", "waiting", "paused"]
     states = [*known, "held"]
     spec = spec_of({state: [] for state in states})
     run = run_of({state: node(state) for state in states}, "paused")
@@ -197,6 +197,28 @@ async def test_a_node_shows_its_error_or_why_it_waits_and_the_whole_in_a_tooltip
     assert re.fullmatch("ValueError: very .{,15}…", words(drawn["job_a"])[-1])
     assert error in drawn["job_a"].findtext("{*}title")
     assert words(drawn["job_b"])[-1] == "No worker is online"
+
+
+async def test_gates_holds_and_progress_are_shown(diagrams):
+    gate = NodeSpec("sign", "", "approval", ("job_a",), gate=GateSpec("approval"))
+    spec = Spec("flow", (*spec_of(SUM).nodes, gate))
+    nodes = {
+        "job_a": node("running", subtasks=SubtaskCounts(2000, 1497, 0, 500, 3, False, None)),
+        "job_b": node("running", progress=0.5, note="half way"),
+        "job_c": node("pending", held=True),
+        "sign": node("waiting"),
+    }
+    run = run_of(nodes, "running")
+    drawn = cards(await diagrams.render("svg", "v", spec, run))
+    assert [words(drawn[name])[-1] for name in SUM] == [
+        "500 of 2,000 · 3 failed",
+        "50% · half way",
+        "held",
+    ]
+    track, done = (int(bar.get("width")) for bar in drawn["job_a"].findall("{*}rect")[-2:])
+    assert done == track / 4
+    assert words(drawn["sign"]) == ["approval", "sign", "waiting"]
+    assert b"[approval]" in await diagrams.render("dot", "v", spec, run)
 
 
 async def test_nodes_stay_in_place_as_a_run_goes_on(diagrams):

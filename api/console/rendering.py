@@ -59,6 +59,7 @@ def _environment() -> "Environment":
     )
     environment.filters.update(
         duration=duration,
+        span=_span,
         zoned=_zoned,
         json=_json,
         number="{:,}".format,
@@ -84,6 +85,13 @@ def _definition_path(of: Any) -> tuple[str, ...]:
 
 def _of_visit(method: str) -> Callable[..., Any]:
     return lambda *args, **options: getattr(_visit.get(), method)(*args, **options)
+
+
+def _span(seconds: float) -> str:
+    """A length of time that someone has chosen, in the largest unit that it is a multiple of."""
+    units = (("day", 86_400), ("hour", 3600), ("minute", 60))
+    unit, size = next((each for each in units if seconds and seconds % each[1] == 0), ("second", 1))
+    return f"{seconds / size:g} {unit}{'s' * (seconds != size)}"
 
 
 def _zoned(when: datetime) -> str:

@@ -25,6 +25,8 @@ class Card(NamedTuple):
     state: str = ""
     timing: str = ""
     critical: bool = False
+    #: From 0 to 1.
+    progress: float | None = None
 
 
 class Content(NamedTuple):
@@ -42,7 +44,7 @@ def describe(spec: Spec, run: Run | None) -> Content:
     if run is None:
         about = {job.key: job.options.description for job in spec.jobs}
         cards = [_defined(node, about.get(node.key, "")) for node in spec.nodes]
-        apps = {node.app for node in spec.nodes}
+        apps = {node.app for node in spec.nodes if node.app}
         subtitle = f"{_count(len(cards), 'node')} · {_count(len(apps), 'app')}"
         return Content(title, subtitle, _tooltip(title, spec.description), "", cards, set())
     now = run.ended_at or datetime.now(UTC)
@@ -58,9 +60,32 @@ def word(state: str) -> str:
     return state.replace("_", " ")
 
 
+def tag(node: NodeSpec) -> str:
+    """What a card is labelled with: its app, or the kind of its gate."""
+    return node.app or node.job
+
+
+def gist(node: Node) -> str:
+    """The one thing that there is room to say on a card."""
+    if node.waiting:
+        return node.waiting.detail
+    if (counts := node.subtasks) and not (node.state == "succeeded" and node.result):
+        done = f"{counts.succeeded:,} of {counts.total:,}{'+' * counts.splitting}"
+        return f"{done} · {counts.failed:,} failed" if counts.failed else f"{done} subtasks"
+    if node.state == "running" and (node.note or node.progress is not None):
+        return _join("" if node.progress is None else f"{node.progress:.0%}", node.note or "")
+    return (f"= {node.result}" if node.result else node.error) or ""
+
+
+def progress(node: Node) -> float | None:
+    if counts := node.subtasks:
+        return counts.succeeded / counts.total if counts.total else None
+    return node.progress if node.state == "running" else None
+
+
 def _defined(node: NodeSpec, description: str) -> Card:
     description = node.overrides.get("description", description)
-    detail = description or ("" if node.job == node.name else f"job {node.job}")
+    detail = description or ("" if node.job == node.name or node.gate else f"job {node.job}")
     return Card(node.name, node.app, detail, _tooltip(node.name, _job(node), description))
 
 
@@ -77,13 +102,13 @@ def _ran(spec: NodeSpec, node: Node, now: datetime, critical: bool) -> Card:
         node.result and f"result: {node.result}",
         node.error and f"error: {node.error}",
     )
-    detail = waits or (f"= {node.result}" if node.result else node.error) or ""
-    timing = _join(f"try {node.attempts}" if node.attempts > 1 else "", took)
-    return Card(spec.name, spec.app, detail, tooltip, node.state, timing, critical)
+    timing = _join("held" * node.held, f"try {node.attempts}" if node.attempts > 1 else "", took)
+    shown = node.state, timing, critical, progress(node)
+    return Card(spec.name, spec.app, gist(node), tooltip, *shown)
 
 
 def _job(node: NodeSpec) -> str:
-    return f"job {node.app}/{node.job}"
+    return f"{node.job} gate" if node.gate else f"job {node.app}/{node.job}"
 
 
 def _duration(start: datetime | None, end: datetime) -> str:

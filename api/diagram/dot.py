@@ -5,7 +5,7 @@ import graphviz
 from headrace.dag_dsl.spec import Spec
 
 from . import text, theme
-from .content import Content, word
+from .content import Content, tag, word
 from .layout import APP_CELLS, NAME_CELLS
 
 _FONT_SIZE = 11
@@ -21,12 +21,12 @@ def write(content: Content, spec: Spec) -> bytes:
     # A name as an id would be read as a port if it held a colon.
     ids = {node.name: f"n{number}" for number, node in enumerate(spec.nodes)}
     names = text.distinct_labels(ids, NAME_CELLS)
-    apps = text.distinct_labels((node.app for node in spec.nodes), APP_CELLS)
-    for card in content.cards:
+    apps = text.distinct_labels(map(tag, spec.nodes), APP_CELLS)
+    for card, defined in zip(content.cards, spec.nodes, strict=True):
         tone = theme.tone(card.state)
         lines = (
             names[card.name],
-            f"[{apps[card.app]}]",
+            f"[{apps[tag(defined)]}]",
             f"{word(card.state)}  {card.timing}".strip(),
             text.line(card.detail, NAME_CELLS),
         )

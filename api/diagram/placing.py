@@ -7,6 +7,7 @@ from headrace.dag_dsl.graph import to_networkx
 from headrace.dag_dsl.spec import Spec
 
 from . import grid, text
+from .content import tag
 from .layout import APP_CELLS, NAME_CELLS, Edge, Geometry, Layout, Place, Point, layer_gap, smooth
 from .native import load_graphviz
 from .theme import ARROW, CARD_HEIGHT, CARD_PADDING, NAME_SIZE, ROW_GAP
@@ -23,7 +24,7 @@ _INCH = 72
 def lay_out(spec: Spec) -> Layout:
     graph = to_networkx(spec)
     names = text.distinct_labels(graph, NAME_CELLS)
-    apps = text.distinct_labels((node.app for node in spec.nodes), APP_CELLS)
+    apps = text.distinct_labels(map(tag, spec.nodes), APP_CELLS)
     widest = max(text.width(label, NAME_SIZE) for label in names.values())
     card_width = max(_MIN_CARD_WIDTH, round(widest) + 2 * CARD_PADDING)
     geometry = _place(graph, card_width)
@@ -33,7 +34,7 @@ def lay_out(spec: Spec) -> Layout:
         round(geometry.height),
         card_width,
         [
-            Place(names[node.name], apps[node.app], *map(round, geometry.anchors[node.name]))
+            Place(names[node.name], apps[tag(node)], *map(round, geometry.anchors[node.name]))
             for node in spec.nodes
         ],
         [

@@ -8,11 +8,13 @@ import asyncio
 import sys
 from asyncio.subprocess import PIPE, Process
 from collections import OrderedDict
+from collections.abc import AsyncIterator, Collection
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import asynccontextmanager, suppress
 from weakref import WeakValueDictionary
 
-from msgspec import msgpack
+from cachetools import LRUCache
+from msgspec import json, msgpack
 
 from headrace.client.wire.resources import Run
 from headrace.dag_dsl.spec import Spec
@@ -20,6 +22,7 @@ from headrace.dag_dsl.spec import Spec
 from . import svg
 from .content import describe
 from .errors import DiagramError
+from .folding import fold
 from .layout import Layout
 
 FORMATS = {"svg": "image/svg+xml", "png": "image/png", "dot": "text/vnd.graphviz"}
@@ -29,6 +32,7 @@ MAX_NODES = 20_000
 MAX_EDGES = 100_000
 
 _HELPERS = 2
+_OUTLINE_BYTES = 32 * 1024 * 1024
 
 
 class Diagrams:
@@ -42,6 +46,7 @@ class Diagrams:
         self._timeout = timeout
         self._cache_room = cache_size
         self._layouts: OrderedDict[str, Layout] = OrderedDict()
+        self._outlines = LRUCache[str, bytes](_OUTLINE_BYTES, getsizeof=len)
         self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._slots = asyncio.Semaphore(_HELPERS)
         self._processes: set[Process] = set()
@@ -59,17 +64,32 @@ class Diagrams:
         if format == "dot":
             return await in_thread(self._threads, _write_dot, spec, run)
         _check_size(spec)
-        try:
-            async with asyncio.timeout(self._timeout):
-                layout = await self._layout(version, spec)
-                self._check_open()
-                drawing = await in_thread(self._threads, _draw_svg, spec, run, layout)
-                return drawing if format == "svg" else await self._ask_helper("png", drawing)
-        except TimeoutError:
-            raise DiagramError(
-                f"The diagram of {spec.key} took more than {self._timeout:g} s. "
-                "Try again when the server is less busy, or ask for the DOT format."
-            ) from None
+        async with self._in_time(spec):
+            layout = await self._layout(version, spec)
+            self._check_open()
+            drawing = await in_thread(self._threads, _draw_svg, spec, run, layout)
+            return drawing if format == "svg" else await self._ask_helper("png", drawing)
+
+    async def outline(self, version: str, spec: Spec, unfolded: Collection[int] = ()) -> bytes:
+        """An `Outline` as JSON, with all groups folded but these."""
+        key = f"{version} {sorted(unfolded)}"
+        async with self._turns.setdefault(key, asyncio.Lock()):
+            if known := self._outlines.get(key):
+                return known
+            self._check_open()
+            in_thread = asyncio.get_running_loop().run_in_executor
+            outline, cards = await in_thread(self._threads, fold, spec, unfolded)
+            try:
+                _check_size(cards)
+                async with self._in_time(spec):
+                    whole = len(cards.nodes) == len(spec.nodes)
+                    outline.layout = await self._layout(version if whole else f"{key} cards", cards)
+            except DiagramError as error:
+                outline.error = str(error)
+            encoded = json.encode(outline)
+            if outline.layout and len(encoded) <= _OUTLINE_BYTES:
+                self._outlines[key] = encoded
+            return encoded
 
     async def close(self) -> None:
         """End the helper processes. Requests that wait for one fail."""
@@ -82,6 +102,17 @@ class Diagrams:
     def _check_open(self) -> None:
         if self._closed:
             raise DiagramError("The server is stopping. Ask for the diagram again later.")
+
+    @asynccontextmanager
+    async def _in_time(self, spec: Spec) -> AsyncIterator[None]:
+        try:
+            async with asyncio.timeout(self._timeout):
+                yield
+        except TimeoutError:
+            raise DiagramError(
+                f"The diagram of {spec.key} took more than {self._timeout:g} s. "
+                "Try again when the server is less busy, or ask for the DOT format."
+            ) from None
 
     async def _layout(self, version: str, spec: Spec) -> Layout:
         async with self._turns.setdefault(version, asyncio.Lock()):

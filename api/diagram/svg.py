@@ -131,6 +131,10 @@ def _card(card: Card, place: Place, width: int, app_colour: str) -> str:
             shapes.append(_text(right - text.width(timing, _SMALL), y, timing, _SMALL, MUTED))
     if card.detail:
         shapes.append(_text(x, y + _LINE, text.line(card.detail, cells), _SMALL, MUTED))
+    if card.progress is not None:
+        length, bottom = width - 2 * CARD_PADDING, top + height - 7
+        shapes.append(_rect(x, bottom, length, 3, 0, theme.FAINT_EDGE))
+        shapes.append(_rect(x, bottom, length * card.progress, 3, 0, tone.ink))
     return "".join(shapes) + "</g>"
 
 

@@ -33,6 +33,8 @@ _STATES = {
     "queued": Tone("#f3eeff", "#ad93ea", "#6335c0"),
     "running": Tone("#dfedff", "#4b93f0", "#0b56bd"),
     "retrying": Tone("#fff4d1", "#e0a91b", "#835a00"),
+    "waiting": Tone("#fdebf6", "#dd85ba", "#9c1f6d"),
+    "paused": Tone("#fffae8", "#c9ad55", "#6f5a10"),
     "succeeded": Tone("#e4f7ea", "#55b87a", "#136c36"),
     "failed": Tone("#ffe2e0", "#e8564f", "#b3181b"),
     "upstream_failed": Tone("#fff3ec", "#eeb08b", "#a3470f"),
@@ -49,4 +51,5 @@ def tone(state: str) -> Tone:
 
 
 def app_colours(apps: Iterable[str]) -> dict[str, str]:
-    return dict(zip(sorted(set(apps)), cycle(_APPS)))
+    """A gate's app is empty."""
+    return dict(zip(sorted(set(apps) - {""}), cycle(_APPS))) | {"": MUTED}

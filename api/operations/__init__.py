@@ -11,6 +11,7 @@ from .definitions import Definitions
 from .editing import Editing
 from .limits import Limits
 from .nodes import Nodes
+from .overview import Overview
 from .runs import Runs
 from .subtasks import Subtasks
 from .transfer import Transfer
@@ -28,6 +29,7 @@ class Namespace:
         self.transfer = Transfer(driver)
         self.sweeper = Sweeper(driver)
         self.runs = Runs(driver)
+        self.overview = Overview(driver)
         self.nodes = Nodes(driver)
         self.limits = Limits(driver)
         self.subtasks = Subtasks(driver)

@@ -15,7 +15,7 @@ def browser():
         missing("Chromium")
     from playwright.sync_api import expect, sync_playwright
 
-    expect.set_options(timeout=30_000)
+    expect.set_options(timeout=20_000)
     with sync_playwright() as playwright:
         arguments = [*_QUIET, "--disable-gpu", "--disable-quic"]
         launched = playwright.chromium.launch(executable_path=chromium, args=arguments)

@@ -16,6 +16,7 @@ class Console:
     def __init__(self, browser, site, namespace="default", **options):
         self.site, self.namespace = site, namespace
         usual = {"viewport": {"width": 1360, "height": 860}, "timezone_id": "Europe/Berlin"}
+        usual["reduced_motion"] = "reduce"  # With no GPU, a spinner keeps a core busy.
         self.context = browser.new_context(base_url=site.url, **usual | options)
         self.context.add_init_script(_REPORT_VIOLATIONS)
         self.page = self.context.new_page()
