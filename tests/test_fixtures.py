@@ -75,7 +75,7 @@ def test_a_stored_database_keeps_every_row_and_finishes_its_runs(dump, tmp_path,
         first = client.trigger("daily", idempotency_key="first")
         assert first.id in stored
         assert first.input["text"] == "it's 订单 \U0001f30a\n\\"
-        assert [line.text for line in client.log(first.id, "extract").lines] == ["reading 订单"]
+        assert [line.text for line in client.log(first.id, "extract").items] == ["reading 订单"]
         [squares] = client.runs("squares", app="shop").items
         subtasks = client.subtasks(squares.id, "squares").items
         assert [subtask.result for subtask in subtasks] == [n * n for n in range(20)]
