@@ -74,7 +74,7 @@ def to_document(spec: Spec, *, defaults: bool = False) -> Document:
     settle(spec)
     document: Document = {"name": spec.name}
     policy = _write_policy(spec.policy, defaults)
-    rest = write(replace(spec, nodes=(), jobs=()), defaults=defaults)
+    rest = write(replace(spec, nodes=(), jobs=(), policy=Policy()), defaults=defaults)
     for name in (*_HOLDERS, "nodes", "app", *(["description"] * bool(spec.app))):
         rest.pop(name, None)
     if spec.app:

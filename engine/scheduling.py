@@ -45,6 +45,8 @@ class Scheduler:
                 self._restart(definition)
             elif definition.next_tick is not None:
                 definition.timer = journal.ticks.add(definition.next_tick, tick, definition)
+            if isinstance(definition.tick_run, int) and definition.tick_run < 0:
+                self._delay_from_now(definition)
 
     def fire(self) -> None:
         now, due = self._journal.now, self._journal.ticks.earliest()
@@ -133,7 +135,8 @@ class Scheduler:
         elif isinstance(schedule, FixedDelay):
             self._aim(definition, None)
             run = self._create(definition, tick)
-            definition.tick_run = run.id
+            # A one-way run is not stored, so the sign tells a restart not to wait for it.
+            definition.tick_run = -run.id if run.plan.one_way else run.id
             if tick < until and schedule.spec.missed == "ignore":
                 self._admission.skip(run, _dropped(schedule, tick, tick))
             else:
@@ -206,11 +209,14 @@ class Scheduler:
         return admission.submit(run)
 
     def _run_ended(self, run: Run) -> None:
-        if run.id == run.of.tick_run:
-            run.of.tick_run = None
-            self._journal.save(run.of)
-            if run.of.next_tick is None:
-                self._restart(run.of)
+        if run.of.tick_run in (run.id, -run.id):
+            self._delay_from_now(run.of)
+
+    def _delay_from_now(self, definition: Definition) -> None:
+        definition.tick_run = None
+        self._journal.save(definition)
+        if definition.next_tick is None:
+            self._restart(definition)
 
     def _timed_out(self, node: Node) -> None:
         run = node.run
