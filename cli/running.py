@@ -125,12 +125,13 @@ async def _run(
     key: "Key", definitions: "Definitions", codebases: "Codebases", trigger: dict[str, Any]
 ) -> "tuple[Run, Spec]":
     from headrace.local.embedded import embedded
+    from headrace.local.unattended import finish
 
     from . import display
 
     async with embedded(definitions, codebases=codebases) as namespace:
         begun = await namespace.runs.trigger(key, **trigger)
-        ended = await display.follow(begun, lambda wait: namespace.runs.get(begun.id, wait=wait))
+        ended = await display.follow(begun, lambda wait: finish(namespace, begun.id, wait))
         return ended, (await namespace.driver.plan(ended.version)).spec
 
 
