@@ -123,10 +123,13 @@ class Session:
             case wire.Clock(), Node():
                 fleet.reports.clock(task, running=part.running)
             case wire.Done(), Parcel():
-                ends = inbound.results(part), inbound.failures(part), self._children
+                # A broadcast has one subtask for each worker, so any other would never be sent.
+                children = [] if task.of.kind == "broadcast" else self._children
+                ends = inbound.results(part), inbound.failures(part), children
                 spreader.parcels.finish(task, self._worker, *ends, part.elapsed)
             case wire.Checkpoint(), Parcel():
                 progress = part.checkpoint, part.totals, part.added, inbound.skips(part)
                 spreader.checkpoint(task.of, part.subtask, *progress)
             case wire.Emit(), Node() if task.spread and task.state == RUNNING:
-                spreader.parcels.add(task.spread, inbound.block(part.block))
+                if task.spread.kind != "broadcast":
+                    spreader.parcels.add(task.spread, inbound.block(part.block))

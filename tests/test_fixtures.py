@@ -78,7 +78,7 @@ def test_a_stored_database_keeps_every_row_and_finishes_its_runs(dump, tmp_path,
         assert [line.text for line in client.log(first.id, "extract").items] == ["reading 订单"]
         [squares] = client.runs("squares", app="shop").items
         subtasks = client.subtasks(squares.id, "squares").items
-        assert [subtask.result for subtask in subtasks] == [n * n for n in range(20)]
+        assert [subtask.result for subtask in subtasks] == [str(n * n) for n in range(20)]
 
         site.write("flows.py", (FIXTURES / "flows.py").read_text("utf-8"))
         site.open_gate()
