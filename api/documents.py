@@ -133,7 +133,7 @@ def _implied_type(given: Document) -> str:
 
 def _read_workflow(rest: Document) -> Spec:
     policy = _read_policy(rest)
-    own = take(Spec, rest, **_HOLDERS, app=None, nodes=partial(each, _read_node))
+    own = take(Spec, rest, **_HOLDERS, app=None, nodes=partial(each, read_node))
     refuse_rest(rest, _names(Spec, Policy, but="app"))
     if "nodes" in own:  # A file sorts them too, so that the same graph is the same version.
         own["nodes"] = tuple(sorted(own["nodes"], key=attrgetter("name")))
@@ -150,7 +150,7 @@ def _names(*kinds: Any, but: str = "") -> tuple[str, ...]:
     return tuple(n for kind in kinds for n in fields_of(kind) if n not in _HOLDERS and n != but)
 
 
-def _read_node(given: object) -> NodeSpec:
+def read_node(given: object) -> NodeSpec:
     rest = as_object(given)
     own, overrides = take(NodeSpec, rest, **_HOLDERS), take(Options, rest, alerts=_read_alerts)
     refuse_rest(rest, _names(NodeSpec, Options))

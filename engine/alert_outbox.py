@@ -144,7 +144,10 @@ class Outbox:
         return 10 * SECOND if line.pending >= MAX_PENDING else 0
 
     def _new(self, notice: Notice, address: Address, state: str = PENDING) -> AlertRecord:
-        alert = AlertRecord(self._journal.new_id(), *address, *notice, self._journal.now, state)
+        contact, channel = address
+        alert = AlertRecord(
+            self._journal.new_id(), contact, channel, *notice, self._journal.now, state
+        )
         self.alerts[alert.id] = alert
         return alert
 

@@ -54,7 +54,7 @@ class Catalog:
         if key in self.by_key:
             self._index(definition, used=False)
         definition.version, definition.text = version, text
-        definition.compiled = self.plans.compile(version, text, spec)
+        definition.pin(self.plans.compile(version, text, spec))
         (self.deleted if spec else self.by_key).pop(key, None)
         (self.by_key if spec else self.deleted)[key] = self.by_id[definition.id] = definition
         self._index(definition, used=True)
@@ -91,8 +91,12 @@ class Catalog:
 
     def zone_name(self, definition: Definition) -> str:
         """Its own zone or, if it has none, that of the first definition that it comes after."""
-        policy = definition.policy
-        if policy.after and not policy.tz and (first := self.by_key.get(Key(*policy.after[0]))):
+        policy, seen = definition.policy, {definition}
+        while policy.after and not policy.tz:
+            first = self.by_key.get(Key(*policy.after[0]))
+            if first is None or first in seen:
+                break
+            seen.add(first)
             policy = first.policy
         return policy.schedule.tz if policy.schedule else policy.tz or "UTC"
 

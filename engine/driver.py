@@ -253,6 +253,7 @@ class Driver:
 
     def _discard(self) -> None:
         engine, self._engine = self._engine, None
+        self._plans.pinned.clear()
         for worker in list(engine.fleet.workers.values()) if engine else ():
             if worker.link:
                 worker.link.close()

@@ -12,6 +12,8 @@ from .plan import Handler, Limit, Plan, Plans, Step
 from .records import NOWHERE, DefinitionRecord, NodeRecord, ParcelRecord, RunRecord, SpreadRecord
 from .timers import Timer
 
+_MAX_PINNED = 20_000
+
 
 class Lane(Struct, eq=False):
     """The unfinished runs of a definition."""
@@ -42,9 +44,15 @@ class Definition(DefinitionRecord, kw_only=True):
 
     @property
     def plan(self) -> Plan:
-        if self.compiled is None:
-            self.compiled = self.plans.compile(self.version, self.text)
-        return self.compiled
+        return self.compiled or self.pin(self.plans.compile(self.version, self.text))
+
+    def pin(self, plan: Plan) -> Plan:
+        """Keep the plan at hand. Only so many do, since it is larger than its text."""
+        self.compiled, pinned = plan, self.plans.pinned
+        pinned[self] = None
+        if len(pinned) > _MAX_PINNED:
+            pinned.popitem(last=False)[0].compiled = None
+        return plan
 
     @property
     def policy(self) -> Policy:

@@ -1,8 +1,8 @@
 """A version of a definition, indexed for running."""
 
-from collections import deque
+from collections import OrderedDict, deque
 from functools import cached_property
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 from weakref import WeakValueDictionary
 
 import msgspec
@@ -107,6 +107,8 @@ class Plans:
 
     def __init__(self) -> None:
         self._alive: WeakValueDictionary[str, Plan] = WeakValueDictionary()
+        #: The definitions that hold on to their plans, oldest first.
+        self.pinned: OrderedDict[Any, None] = OrderedDict()
         self._recent: deque[Plan] = deque(maxlen=32)
 
     def get(self, version: str) -> Plan | None:

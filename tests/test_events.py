@@ -82,7 +82,6 @@ def test_a_mistake_is_refused_with_the_fix(options, message):
         flow("self", **options)
 
 
-@pytest.mark.xfail(strict=True, reason="Catalog.zone_name follows after= for one step only.")
 def test_a_chain_of_followers_keeps_the_zone_and_so_the_day():
     first = flow("first", tz="Asia/Shanghai")
     second = flow("second", after=first)

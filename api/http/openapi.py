@@ -131,7 +131,7 @@ def _operation(route: Route, schemas: dict[Any, Any]) -> dict[str, Any]:
     parameters = [_parameter(route, name, "path") for name in re.findall(r"{(\w+)}", route.path)]
     for name in (*route.takes, "namespace"):
         parameters.append(_parameter(route, name, "query" if name.islower() else "header"))
-    collection = re.split(r"\W", route.path.removeprefix(PREFIX).lstrip("/"))[0]
+    collection = re.split(r"[^\w-]", route.path.removeprefix(PREFIX).lstrip("/"))[0]
     operation = {
         "operationId": f"{collection}.{route.handler.__name__}",
         "tags": [collection],

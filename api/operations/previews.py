@@ -11,7 +11,7 @@ from headrace.engine.versioning import versioned
 from headrace.engine.vetting import FieldError
 
 from ..diagram import Diagrams
-from ..documents import _read_node, to_spec
+from ..documents import read_node, to_spec
 from ..fields import each, under
 
 _FIRE_TIMES = 5
@@ -26,7 +26,7 @@ async def diagram(diagrams: Diagrams, document: Document) -> bytes:
 def _drawable(document: Document) -> Spec:
     """Nodes that are not wired yet are no workflow, but they can be drawn."""
     with under("nodes"):
-        nodes = each(_read_node, document.get("nodes", ()))
+        nodes = each(read_node, document.get("nodes", ()))
     if nodes and not any(node.parents for node in nodes):
         return Spec("draft", nodes)
     return to_spec(document, job=False)
