@@ -9,6 +9,7 @@ from headrace.engine.model import Block, Failure, Offer, Outcome
 
 #: The longest that a result of 1,000 bytes can be as JSON.
 _MAX_RESULT_CHARS = 6 * values.MAX_RESULT_BYTES + 2
+_decode_lines = msgspec.json.Decoder().decode_lines
 
 
 def offer(given: wire.Offer) -> Offer:
@@ -43,6 +44,12 @@ def results(done: wire.Done) -> list[tuple[int, int, str]]:
         _check_lines(text, stop - start)
         if len(text) > (stop - start) * (_MAX_RESULT_CHARS + 1):
             raise DefinitionError("A subtask's result is over the limit.")
+        try:
+            sound = len(_decode_lines(text)) == stop - start and all(text.split("\n"))
+        except (ValueError, RecursionError):
+            sound = False
+        if not sound:
+            raise DefinitionError("A subtask's result must be one line of JSON.")
     return done.results
 
 
