@@ -17,6 +17,7 @@ from headrace.api.access import Access, open_access
 from headrace.api.alerts.outlets import Outlets
 from headrace.api.cluster import DEFAULT_TAKEOVER, Cluster, fingerprint
 from headrace.api.http import make_application
+from headrace.api.http.throttle import THROTTLE
 from headrace.api.namespaces import Namespaces
 from headrace.client import tls as client_tls
 from headrace.client.home import DEFAULT_PORT, Endpoint, Home, clean_token
@@ -106,6 +107,7 @@ class Server:
             shutdown_timeout=1,
         )
         await runner.setup()
+        application[THROTTLE].cap_connections(runner.server)
         try:
             if self._tls:
                 self._home.write("certificate", self._tls.pem)
