@@ -72,12 +72,15 @@ class Directory:
             found = (each for each in found if self.entry(each).group == group)
         if tag:
             found = (each for each in found if tag in self.entry(each).tags)
-        if words := (search or "").casefold().split():
-            found = (each for each in found if all(map(self.entry(each).text.__contains__, words)))
+        for word in (search or "").casefold().split():
+            found = self._with_word(found, word)
         if app and not jobs:
             mention = f'"app":{msgspec.json.encode(app).decode()}'
             found = (each for each in found if mention in each.text and _has_node_in(each, app))
         return found
+
+    def _with_word(self, found: Iterator[Definition], word: str) -> Iterator[Definition]:
+        return (each for each in found if word in self.entry(each).text)
 
     def _range(self, jobs: bool, after: Key | None, app: str | None) -> Iterator[Definition]:
         if self._sorted is None:

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 from typing import TypeAlias
 
+from msgspec.json import decode, encode
 from msgspec.structs import replace
 
 from headrace.dag_dsl.errors import DefinitionError, HeadraceError
@@ -35,6 +36,11 @@ def own_part(spec: Spec) -> Spec:
 
 class Vetting:
     def __init__(self, catalog: Catalog, sources: Sequence[Source], terms: Terms) -> None:
+        if not terms.from_files:
+            sources = [
+                replace(source, specs=tuple(_as_stored(spec, catalog) for spec in source.specs))
+                for source in sources
+            ]
         self._catalog, self._sources, self._terms = catalog, sources, terms
         self.specs = {spec.key: own_part(spec) for source in sources for spec in source.specs}
         self.paths = {spec.key: source.path for source in sources for spec in source.specs}
@@ -103,6 +109,19 @@ class Vetting:
         except DefinitionError as error:
             return FieldError("schedule", f"The {spec.key} can't have this schedule. {error}")
         return None
+
+
+def _as_stored(spec: Spec, catalog: Catalog) -> Spec:
+    """JSON tools reorder keys, and that alone is no edit."""
+
+    def unordered(given: Spec) -> Spec:
+        texts = {name: getattr(given.policy, name) for name in ("input", "input_schema")}
+        for name, text in texts.items():
+            texts[name] = text and encode(decode(text), order="sorted").decode()
+        return replace(own_part(given), policy=replace(given.policy, **texts))
+
+    stored = catalog.spec(spec.key)
+    return stored if stored and unordered(stored) == unordered(spec) else spec
 
 
 def _both(what: str, first: str, second: str, advice: str) -> Iterator[Fault]:

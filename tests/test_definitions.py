@@ -435,6 +435,8 @@ def test_an_export_comes_back_exactly_on_another_namespace(stage, client, tmp_pa
             assert here == there
         assert len(other.client.import_(client.export()).unchanged) == 7
         assert len(other.publish(things).unchanged) == 7
+    reordered = json.loads(json.dumps(json.loads(exported), sort_keys=True))
+    assert len(client.import_(reordered).unchanged) == 7
     part = client.export(["a/b"])
     assert ([d["name"] for d in part.jobs], part.pools) == (["fetch", "script"], {"db": 7})
     assert part.calendars == {}
