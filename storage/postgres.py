@@ -15,7 +15,7 @@ from .connections import Connections, translating
 from .database import CREATE_MIGRATIONS, LAST_MIGRATION, migrations_after, upsert
 
 _TYPES = {int: "bigint", str: "text", bool: "boolean", float: "float8"}
-_MIGRATION_LOCK = int.from_bytes(b"headrace")
+MIGRATION_LOCK = int.from_bytes(b"headrace")
 #: Providers put these in their URLs, and asyncpg would send them on as server settings.
 _FOREIGN_PARAMETERS = {
     *("connect_timeout", "channel_binding", "gssencmode"),
@@ -46,7 +46,7 @@ class Postgres:
     @classmethod
     async def open(cls, url: str) -> Self:
         try:
-            settings = _settings(url)
+            settings = connection_settings(url)
             return cls(settings, pooled=await _migrate(settings) or "pgbouncer=true" in url)
         except (ValueError, OverflowError):
             # The parser's own message can quote a part of the password.
@@ -106,7 +106,7 @@ async def _migrate(settings: dict[str, Any]) -> bool:
                         f"The database's encoding is {encoding}, which can't hold every name and "
                         "result. Create it with ENCODING 'UTF8'."
                     )
-                await db.execute("SELECT pg_advisory_xact_lock($1)", _MIGRATION_LOCK)
+                await db.execute("SELECT pg_advisory_xact_lock($1)", MIGRATION_LOCK)
                 await db.execute(CREATE_MIGRATIONS)
                 if script := migrations_after(await db.fetchval(LAST_MIGRATION)):
                     await db.execute(script)
@@ -116,7 +116,7 @@ async def _migrate(settings: dict[str, Any]) -> bool:
             db.terminate()
 
 
-def _settings(url: str) -> dict[str, Any]:
+def connection_settings(url: str) -> dict[str, Any]:
     """What asyncpg needs to follow a URL as a provider hands it out."""
     address, _, query = url.partition("://")[2].partition("?")
     authority, _, name = address.partition("/")

@@ -28,7 +28,7 @@ class SQLite:
         with ExitStack() as stack:
             try:
                 if path:
-                    _lock(path, stack)
+                    lock_file(path, stack)
                 self._writer = self._reader = stack.enter_context(_open(path))
                 self._migrate()
                 assume_large_tables(self._writer)
@@ -80,7 +80,7 @@ class SQLite:
         self._writer.executescript(f"BEGIN IMMEDIATE; {script} COMMIT;")
 
 
-def _lock(path: Path, stack: ExitStack) -> None:
+def lock_file(path: Path, stack: ExitStack) -> None:
     from filelock import FileLock, Timeout
 
     try:

@@ -16,7 +16,7 @@ from headrace.dag_dsl.errors import ConflictError, DefinitionError, NotFoundErro
 from headrace.engine.records import Row
 
 from .database import CREATE_MIGRATIONS, LAST_MIGRATION, migrations_after
-from .sqlite import _lock
+from .sqlite import lock_file
 from .transfer_ends import End, exclusive, new_file, quoted, snapshot
 
 #: Told the table in hand, the rows done and their total. A row counts when copied and when checked.
@@ -206,7 +206,7 @@ async def _refuse_rows(end: End, tables: list[str]) -> None:
 def _no_server(path: Path) -> Iterator[None]:
     with ExitStack() as stack:
         try:
-            _lock(path, stack)
+            lock_file(path, stack)
         except ConflictError:
             raise ConflictError(f"A server is using {path}. Stop it first.") from None
         yield

@@ -150,10 +150,10 @@ async def new_file(path: Path) -> AsyncIterator[End]:
 @asynccontextmanager
 async def exclusive(url: str) -> AsyncIterator[End]:
     """One transaction, for whose end a starting server waits."""
-    from .postgres import _MIGRATION_LOCK
+    from .postgres import MIGRATION_LOCK
 
     async with _transaction(url, "ISOLATION LEVEL READ COMMITTED") as end:
-        await end.script(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})")
+        await end.script(f"SELECT pg_advisory_xact_lock({MIGRATION_LOCK})")
         yield end
 
 
@@ -162,11 +162,11 @@ async def _transaction(url: str, mode: str) -> AsyncIterator[End]:
     import asyncpg
 
     from .connections import translating
-    from .postgres import _settings
+    from .postgres import connection_settings
 
     try:
         with translating():
-            settings = _settings(url) | {"statement_cache_size": 0}
+            settings = connection_settings(url) | {"statement_cache_size": 0}
             db = await asyncpg.connect(**settings)
     except (ValueError, OverflowError):
         # The parser's own message can quote a part of the password.
