@@ -4,6 +4,9 @@ TEST_WORKERS ?= 4
 BIN := .venv/bin
 PACKAGES := $(patsubst %/py.typed,%,$(wildcard */py.typed))
 
+# The tests start hundreds of processes, and each would compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint bench simulate fuzz constraints dev python
 .NOTPARALLEL:
 
