@@ -40,7 +40,7 @@ class Tee:
         context = current.get() or capture.only
         if context is None or _thread.echoing or not isinstance(text, str):
             return self.out.write(text)
-        context.logbook.write(self._source, text)
+        (context.opened or context.logbook).write(self._source, text)
         _show(self.out, text)
         return len(text)
 

@@ -16,17 +16,21 @@ class Lines:
         self._held: dict[str, tuple[str, int]] = {}
 
     def add(self, source: str, text: str) -> None:
-        self._clean(source, text, 0)
+        self._clean(source, secrets.mask(text), 0)
 
     def write(self, source: str, text: str) -> None:
         held, cut = self._held.pop(source, ("", 0))
-        # Masked before it is split, since a secret can span lines.
-        *lines, rest = (held + secrets.mask(text)).split("\n")
-        for line in lines:
-            self._clean(source, line.removesuffix("\r"), cut)
-            cut = 0
+        rest = held + text
+        if "\n" in text:
+            # Masked before it is split, since a secret can span lines.
+            *lines, rest = secrets.mask(rest).split("\n")
+            for line in lines:
+                self._clean(source, line.removesuffix("\r"), cut)
+                cut = 0
+        if len(rest) > _MAX_HELD_CHARS:
+            rest, cut = rest[:_MAX_HELD_CHARS], cut + len(rest) - _MAX_HELD_CHARS
         if rest:
-            self._held[source] = rest[:_MAX_HELD_CHARS], cut + max(0, len(rest) - _MAX_HELD_CHARS)
+            self._held[source] = rest, cut
 
     def progress(self, fraction: float | None, note: str | None) -> None:
         self.put_progress(fraction, note and values.printable(secrets.mask(note), _MAX_NOTE_CHARS))
@@ -43,7 +47,8 @@ class Lines:
         raise NotImplementedError
 
     def _clean(self, source: str, line: str, cut: int) -> None:
-        line = secrets.mask(line)
-        if cut := cut + max(0, len(line) - MAX_LINE_CHARS):
+        if cut or len(line) > MAX_LINE_CHARS:
+            cut += max(0, len(line) - MAX_LINE_CHARS)
             line = f"{line[:MAX_LINE_CHARS]} [{cut:,} characters cut]"
-        self.put(source, values.printable(line, len(line)))
+        plain = line.isascii() and "\0" not in line
+        self.put(source, line if plain else values.printable(line, len(line)))

@@ -52,7 +52,8 @@ class Book(Lines):
                 source, line = "worker", "[lines dropped: the server is away or behind]"
             self.lines.append((time.time_ns() // 1000, source, line))
             shelf.backlog += len(line) + LINE_OVERHEAD
-            shelf.stir(self)
+            if len(self.lines) == 1:
+                shelf.stir(self)
 
     def put_progress(self, fraction: float | None, note: str | None) -> None:
         if self.subtask is None:  # A distributed node's progress is its count of subtasks.

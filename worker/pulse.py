@@ -17,7 +17,7 @@ from urllib.parse import SplitResult, urlsplit
 
 import psutil
 
-_BEATS_PER_LEASE = 5
+BEATS_PER_LEASE = 5
 _RETRY_SECONDS = 0.5
 _FAREWELL_SECONDS = 30
 #: Over any less, a share of the processor is mostly noise.
@@ -90,7 +90,7 @@ def main() -> None:
             if settings and psutil.Process(worker).status() != psutil.STATUS_STOPPED:
                 load = load or Load(psutil.Process(worker))
                 lease = beat(settings, **load.read())
-                pause = lease / _BEATS_PER_LEASE if lease else min(pause, _RETRY_SECONDS)
+                pause = lease / BEATS_PER_LEASE if lease else min(pause, _RETRY_SECONDS)
     deadline = time.monotonic() + _FAREWELL_SECONDS
     while settings and not beat(settings, gone=True):
         # A worker that leaves in order waits for this process, so one try must do.

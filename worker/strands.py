@@ -18,6 +18,9 @@ from .threads import Threads
 T = TypeVar("T")
 Body: TypeAlias = Coroutine[Any, Any, T]
 
+#: Known not to be awaitable. Asking a type for an attribute that it lacks is slow.
+_PLAIN = frozenset((type(None), bool, int, float, str, list, dict))
+
 
 class Strand:
     """A task on the loop. Plain functions that it calls run in a thread."""
@@ -37,7 +40,12 @@ class Strand:
             self._interrupted = True
             self._task.cancel()
 
-    async def call(self, function: Function, *args: Any) -> Any:
+    def call(self, function: Function, *args: Any) -> Awaitable[Any]:
+        if function.is_async and not function.yields:
+            return self.wait(function.call(*args))  # The usual case, with no frame to spare.
+        return self._call(function, *args)
+
+    async def _call(self, function: Function, *args: Any) -> Any:
         if not function.is_async:
             value = await self._in_thread(partial(function.call, *args))
         else:
@@ -96,7 +104,9 @@ class ThreadStrand(Strand):
 
     async def call(self, function: Function, *args: Any) -> Any:
         value = function.call(*args)
-        return await self.wait(value) if hasattr(type(value), "__await__") else value
+        if type(value) in _PLAIN or not hasattr(type(value), "__await__"):
+            return value
+        return await self.wait(value)
 
     async def wait(self, awaitable: Awaitable[T]) -> T:
         self._waiting = asyncio.run_coroutine_threadsafe(_await(awaitable), self._threads.loop)

@@ -24,15 +24,10 @@ class ReportedError(Exception):
         self.verdict = verdict
 
 
-#: Most jobs and subtasks that are quick enough for it to matter return nothing.
-_NOTHING = Verdict("null")
-
-
 def success(value: object) -> Verdict:
-    if value is None:
-        return _NOTHING
     try:
-        return Verdict(values.encode_result(value))
+        # Twice as fast as Verdict(...), which counts over a million subtasks.
+        return tuple.__new__(Verdict, (values.encode_result(value), None, None, False))
     except DefinitionError as error:
         # The job has done its work, so another attempt would repeat that and fail again.
         return Verdict(None, secrets.mask(str(error)), None, True)
