@@ -135,6 +135,7 @@ class Driver:
     async def wind_down(self) -> None:
         """With no more requests coming, answer those that have come, so that none is in doubt."""
         with suppress(UnavailableError):
+            self.act().tallies.save()
             for _ in range(_WIND_DOWN_ROUNDS):
                 for watched_id in self._watchers:
                     self._announce(watched_id, None)

@@ -25,14 +25,14 @@ class Tallies:
             counter.value += 1
             # A commit for each would cost what having no history saves.
             if not self._unsaved:
-                self._journal.after(SECOND, self._save, None)
+                self._journal.after(SECOND, self.save, None)
             self._unsaved[counter] = None
 
     def of(self, definition: Definition) -> dict[str, int]:
         found = {state: self._counters.get(f"{definition.id} {state}") for state in _STATES}
         return {state: counter.value if counter else 0 for state, counter in found.items()}
 
-    def _save(self, _: None) -> None:
+    def save(self, _: None = None) -> None:
         for counter in self._unsaved:
             self._journal.save(counter)
         self._unsaved.clear()

@@ -166,7 +166,7 @@ async def _transaction(url: str, mode: str) -> AsyncIterator[End]:
 
     try:
         with translating():
-            settings = connection_settings(url) | {"statement_cache_size": 0}
+            settings: dict[str, Any] = connection_settings(url) | {"statement_cache_size": 0}
             db = await asyncpg.connect(**settings)
     except (ValueError, OverflowError):
         # The parser's own message can quote a part of the password.

@@ -39,9 +39,9 @@ def test_a_one_way_job_leaves_only_counters_and_they_outlast_the_server(each_sit
     with pytest.raises(NotFoundError):
         site.client.run(runs[0].id)
     saved = f"SELECT sum(value) FROM {CounterRecord.table.name} WHERE name LIKE '% %ed'"
-    eventually(lambda: site.sql(saved) == [(3,)])
     server.terminate()
     server.wait()
+    assert site.sql(saved) == [(3,)]
     for record in (RunRecord, NodeRecord, AttemptRecord, LogRecord):
         assert site.sql(f"SELECT count(*) FROM {record.table.name}") == [(0,)]
     site.serve()

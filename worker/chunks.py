@@ -6,7 +6,7 @@ import time
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, TypeAlias
 
-from headrace.dag_dsl import Context, Fail, values
+from headrace.dag_dsl import Context, Fail, secrets, values
 from headrace.dag_dsl.errors import DefinitionError
 from headrace.dag_dsl.subtasks import decode_item, encode_item
 
@@ -115,7 +115,10 @@ class Chunk:
             raise error
         self._skipped += 1
         self._skips.append(
-            (values.printable(repr(record), 1000), values.printable(str(failure(error).error), 500))
+            (
+                values.printable(secrets.mask(repr(record)), 1000),
+                values.printable(str(failure(error).error), 500),
+            )
         )
 
     async def _hook(self, name: str, argument: Any, default: Any = None) -> Any:

@@ -1,7 +1,6 @@
 """Streams what a split yields to the server, no faster than the server stores it."""
 
 import asyncio
-import itertools
 from collections import deque
 from collections.abc import AsyncIterable, Collection, Iterable
 
@@ -28,7 +27,6 @@ class Splitter:
             outbox,
         )
         self._lines: deque[children.Line] = deque()
-        self._numbers = itertools.count(1)
         self._count = self._size = 0
 
     async def stream(self, strand: Strand, source: object) -> None:
@@ -74,4 +72,4 @@ class Splitter:
     def _gather(self) -> None:
         while self._lines:
             for block in children.blocks(self._lines):
-                self._outbox.report(wire.Emit(self._id, next(self._numbers), block))
+                self._outbox.report(wire.Emit(self._id, 0, block))
