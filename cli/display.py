@@ -96,6 +96,10 @@ def listing(items: Sequence[object], columns: Sequence[str], *, as_json: bool) -
 
 
 def _cell(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:.3g}"
+    if isinstance(value, list) and all(isinstance(word, str) for word in value):
+        value = ", ".join(value)
     if isinstance(value, datetime):
         return value.isoformat(" ", "seconds")
     text = (
@@ -138,6 +142,8 @@ def _summary(run: Run, rows: int) -> RenderableType:
         state = node.state + (f" (attempt {node.attempts})" if node.attempts > 1 else "")
         if counts := node.subtasks:
             state += f" {counts.succeeded:,}/{counts.total:,}{'+' * counts.splitting}"
+            if counts.records and counts.records.skipped:
+                state += f", {counts.records.skipped:,} records skipped"
         elif node.progress is not None and node.state == "running":
             state += f" {node.progress:.0%}"
         styled = Text(state, _STYLES.get(node.state, "dim"))

@@ -87,9 +87,7 @@ async def _follow(client: "AsyncClient", latest: "Backfill") -> "Backfill":
     from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
     backfill_id, console, said, stalled = str(latest.id), Console(stderr=True), None, 0
-    click.echo(
-        f"Started {latest.total:,} runs. To stop them: headrace cancel {latest.id}", err=True
-    )
+    click.echo(f"Backfilling {latest.total:,} runs. To stop: headrace cancel {latest.id}", err=True)
     columns = BarColumn(), TextColumn("{task.description}"), TimeRemainingColumn()
     with Progress(*columns, console=console, disable=not console.is_terminal) as bar:
         task = bar.add_task(_tally(latest), total=latest.total)

@@ -4,14 +4,22 @@ A spec checks its own fields when it is built or decoded. `Schedule.from_spec` c
 the cron expression, the calendars that it names, and that it can fire at all.
 """
 
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 from typing import Literal, TypeAlias, get_args
 
 from msgspec.structs import force_setattr
 
 from .errors import DefinitionError, nearest
 from .frozen import Frozen
-from .times import parse_date, parse_time, zone_name
+from .times import (
+    at_wall_time,
+    from_micros,
+    parse_date,
+    parse_time,
+    parse_zone,
+    to_micros,
+    zone_name,
+)
 from .values import check_name, to_seconds
 
 Kind: TypeAlias = Literal["cron", "fixed_rate", "fixed_delay", "once"]
@@ -97,6 +105,18 @@ class ScheduleSpec(Frozen, frozen=True):
                 f"The schedule can never fire: its end, {self.end}, is before its start, "
                 f"{self.start}. Swap them."
             )
+
+    def data_time(self, scheduled: int) -> int:
+        """A time plus the offset, in microseconds. Whole days are days of the zone's calendar.
+
+        As elapsed time, "yesterday" would repeat one date and miss another when the clocks change.
+        """
+        days, rest = divmod(self.offset, 86400)
+        if rest or not days:
+            return scheduled + round(self.offset * 1_000_000)
+        zone = parse_zone(self.tz)
+        local = from_micros(scheduled, zone)
+        return to_micros(at_wall_time(local.date() + timedelta(days), local.time(), zone))
 
     def _check_kind(self) -> None:
         own = _OWN_FIELDS[self.kind]

@@ -110,7 +110,8 @@ class Catalog:
         hint = ""
         if len(self.by_key) <= _MAX_CANDIDATES:
             alike = (other.label for other in self.by_key if bool(other.app) == bool(key.app))
-            hint = nearest(key.label, alike)
+            jobs = [other.label for other in self.by_key if other.app and other.name == key.name]
+            hint = f" Did you mean the job {jobs[0]!r}?" if jobs else nearest(key.label, alike)
         raise NotFoundError(f"There is no {key}.{hint or ' Publish it with headrace apply.'}")
 
     def _index(self, definition: Definition, *, used: bool) -> None:

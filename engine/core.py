@@ -23,7 +23,7 @@ from .control import Control
 from .drafting import Draft, Drafter
 from .events import Events
 from .gates import Gates
-from .journal import Batch, Journal, Moment, micros
+from .journal import Batch, Journal, Moment
 from .limits import Limits
 from .model import Definition, Run
 from .one_way import Tallies
@@ -207,7 +207,7 @@ class Engine:
 
     def _present(self, definition: Definition) -> int:
         schedule = definition.policy.schedule
-        return self.journal.now + (micros(schedule.offset) if schedule else 0)
+        return schedule.data_time(self.journal.now) if schedule else self.journal.now
 
     def _remember(self, token: str | None, run: Run) -> None:
         if token is not None and not run.plan.one_way:

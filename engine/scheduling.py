@@ -173,7 +173,7 @@ class Scheduler:
 
     def _create(self, definition: Definition, tick: int, cause: str = "schedule") -> Run:
         spec, definition.last_tick = definition.policy.schedule, tick
-        data_time = tick + micros(spec.offset if spec else 0)
+        data_time = spec.data_time(tick) if spec else tick
         return self._admission.create(
             definition, cause, scheduled=tick, data_time=data_time, tick=tick
         )

@@ -104,7 +104,11 @@ class Reasons:
         router, (app, job, *_) = self._engine.router, step.handler
         if slots := sum(worker.offer.slots for worker in router.able(step.handler, step.placement)):
             return Wait("no_slot", f"No free slot among the {slots} on the workers of app {app!r}.")
-        if not router.connected(app):
+        if any(record.error for record in self._engine.catalog.files.values()) and not router.able(
+            step.handler, None
+        ):
+            why = f"has the job {job!r}, and a file has failed to load: see /api/v1/load-errors."
+        elif not router.connected(app):
             why = "is connected. Start one with headrace worker."
         elif step.placement and router.able(step.handler, None):
             wanted = {"a name among": step.placement.workers, "the labels": step.placement.labels}

@@ -112,7 +112,8 @@ async def _apply(hosting: Hosting, hosted: Hosted, scan: Scan, *, listening: boo
     for warning in applied.warnings:
         log.warning("%s", warning)
     counts = map(len, (applied.created, applied.updated, applied.unchanged))
-    log.info("Applied %s: %d new, %d changed, %d unchanged.", hosted.path, *counts)
+    verb = "Applied" if scan.complete else "While some files load, applied the rest of"
+    log.info("%s %s. Definitions: %d new, %d changed, %d unchanged.", verb, hosted.path, *counts)
     return True
 
 

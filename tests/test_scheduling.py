@@ -261,3 +261,12 @@ def test_the_ticks_that_are_kept_are_the_latest_however_uneven(expr):
 def test_a_calendar_reads_cells_as_a_spreadsheet_quotes_them():
     quoted = Calendar("days", '"2024-01-01"\r\n"Oct 1, 2024","2024/12/25"\r\n')
     assert quoted == Calendar("days", ["2024-01-01", "2024-10-01", "2024-12-25"])
+
+
+@pytest.mark.parametrize(("start", "first"), [("2024-03-08", 8), ("2024-11-01", 1)])
+def test_a_days_offset_gives_each_date_once_when_the_clocks_change(start, first):
+    job = lone(schedule=Cron("@daily", tz="America/New_York", offset=-DAY))
+    with Simulation(job, start=start, tz="America/New_York") as sim:
+        sim.advance(5.5 * DAY)
+        data_times = [(run.data_time.day, run.data_time.hour) for run in sim.runs()]
+    assert data_times == [(first + day, 0) for day in range(5)]

@@ -18,6 +18,7 @@ from msgspec.structs import replace
 from headrace.client.wire import protocol as wire
 from headrace.dag_dsl.context import Context, RunInfo
 from headrace.dag_dsl.errors import HeadraceError
+from headrace.dag_dsl.values import MAX_NAME_CHARS
 
 from .attempt import Attempt
 from .capture import capture
@@ -39,8 +40,9 @@ class RefusedError(HeadraceError):
     """The server won't have this worker, and trying again can't help."""
 
 
-def new_worker_id(pid: int, address: str | None = None) -> str:
-    return f"{address or socket.gethostname()[:64]}:{pid}:{secrets.token_hex(4)}"
+def new_worker_id(pid: int, address: str | None = None, name: str | None = None) -> str:
+    place = f"{address or socket.gethostname()[:64]}:{pid}:{secrets.token_hex(4)}"
+    return f"{name}@{place}"[-MAX_NAME_CHARS:] if name else place
 
 
 class Executor:
@@ -57,7 +59,7 @@ class Executor:
     ) -> None:
         """Any job that has a path is taken. Those named in `by_path` can outlast `keep_only`."""
         self.settings = settings = dataclasses.replace(settings or Settings(), **changes)
-        self.id = worker_id or new_worker_id(os.getpid(), settings.address)
+        self.id = worker_id or new_worker_id(os.getpid(), settings.address, settings.name)
         self.app = app
         self.running: dict[int, Attempt | Parcel] = {}
         self.outbox = Outbox()
