@@ -66,6 +66,7 @@ def check(path: Path, load_timeout: float, as_json: bool) -> None:
 @click.option("--prune", is_flag=True, help="Delete what this project no longer defines in PATH.")
 @option("--project", metavar="NAME", help="[default: from pyproject.toml or git's origin]")
 @click.option("--take-over", is_flag=True, help="Replace what the API or another project has made.")
+@option("--all-or-nothing", is_flag=True, help="Publish nothing if any file fails.")
 @options.load_timeout
 @options.as_json
 @with_client
@@ -73,6 +74,7 @@ async def apply(
     client: "AsyncClient",
     path: Path,
     project: str | None,
+    all_or_nothing: bool,
     load_timeout: float,
     as_json: bool,
     **flags: Any,
@@ -85,7 +87,11 @@ async def apply(
     from headrace.dag_dsl.loading import Project, scan
 
     sources = await scan(Project(path), timeout=load_timeout)
-    applied = await client.apply(sources, **identify(path, project)._asdict(), **flags)
+    flags |= identify(path, project)._asdict()
+    if all_or_nothing and (await client.apply(sources, **flags | {"dry_run": True})).errors:
+        click.echo("A file fails, so nothing is published.", err=True)
+        flags["dry_run"] = True
+    applied = await client.apply(sources, **flags)
     _note_if_empty(applied, path)
     report(applied, dry_run=flags["dry_run"], as_json=as_json)
 

@@ -1,5 +1,6 @@
 """The two clients, each made of the calls on every subject."""
 
+import atexit
 from pathlib import Path
 from typing import Self
 
@@ -49,6 +50,7 @@ class Client(
             url, token=token, namespace=namespace, home=home, ca_file=ca_file
         )
         self._loop = LoopThread()
+        atexit.register(self.close)
 
     def __enter__(self) -> Self:
         return self
@@ -57,4 +59,5 @@ class Client(
         self.close()
 
     def close(self) -> None:
+        atexit.unregister(self.close)
         self._loop.close(self._client.close)

@@ -110,7 +110,11 @@ class Catalog:
         hint = ""
         if len(self.by_key) <= _MAX_CANDIDATES:
             alike = (other.label for other in self.by_key if bool(other.app) == bool(key.app))
-            jobs = [other.label for other in self.by_key if other.app and other.name == key.name]
+            jobs = [
+                other.label
+                for other in self.by_key
+                if other.app and key.name in (other.name, other.label)
+            ]
             hint = f" Did you mean the job {jobs[0]!r}?" if jobs else nearest(key.label, alike)
         raise NotFoundError(f"There is no {key}.{hint or ' Publish it with headrace apply.'}")
 

@@ -86,6 +86,16 @@ class Control:
             node.forgiven = node.attempt
             if node.spread:
                 self._spreader.parcels.revive(node.spread)
+        # What cleaned up after a failure must do so again after the retry.
+        below = run.plan.below([node.position for node in unfinished if node.state != SKIPPED])
+        for node in (run.nodes[at] for at in sorted(below & run.nodes.keys())):
+            if (
+                node.state == SUCCEEDED
+                and node.step.options.when == "all_done"
+                and not node.marked.by_hand
+            ):
+                self._start_over(node)
+                unfinished.append(node)
         self._revive(run, unfinished)
 
     def rerun(self, run: Run, position: int | None = None) -> None:
@@ -106,10 +116,7 @@ class Control:
         for node in nodes:
             if node.state in UNDER_WAY:
                 self._attempts.cancel(node)
-            if node.spread:
-                self._spreader.close(node.spread)
-                self._journal.drop(node.spread)
-            node.spread, node.forgiven = None, node.attempt
+            self._start_over(node)
         self._revive(run, [node for node in nodes if node.state != PENDING])
 
     def force(self, run: Run, position: int, state: str, result: str | None = None) -> None:
@@ -123,7 +130,7 @@ class Control:
             self._reset(node)
         move(node, state, NODE_MOVES)
         node.result, node.ended = result, self._journal.now
-        self._journal.mark(node, by_hand=True, held=False)
+        self._journal.mark(node, by_hand=True, held=False, note="Given its end by hand.")
         self._recall_children(node)
         below = (run.nodes[at] for at in sorted(run.plan.below([position]) & run.nodes.keys()))
         self._revive(
@@ -188,6 +195,12 @@ class Control:
                 f"Run {run.id} is {run.state} and has not started, so its nodes can't be changed."
             )
         return self._progress.node(run, position)
+
+    def _start_over(self, node: Node) -> None:
+        if node.spread:
+            self._spreader.close(node.spread)
+            self._journal.drop(node.spread)
+        node.spread, node.forgiven = None, node.attempt
 
     def _reset(self, node: Node) -> None:
         move(node, PENDING, NODE_MOVES)

@@ -104,9 +104,14 @@ class Reasons:
         router, (app, job, *_) = self._engine.router, step.handler
         if slots := sum(worker.offer.slots for worker in router.able(step.handler, step.placement)):
             return Wait("no_slot", f"No free slot among the {slots} on the workers of app {app!r}.")
-        if any(record.error for record in self._engine.catalog.files.values()) and not router.able(
-            step.handler, None
+        files = self._engine.catalog.files.values()
+        if (
+            step.handler.kind == "script"
+            and router.connected(app)
+            and not router.able(step.handler, None)
         ):
+            why = "runs scripts from the server. Start headrace worker, or set allow_scripts=True."
+        elif any(file.error for file in files) and not router.able(step.handler, None):
             why = f"has the job {job!r}, and a file has failed to load: see /api/v1/load-errors."
         elif not router.connected(app):
             why = "is connected. Start one with headrace worker."

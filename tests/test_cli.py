@@ -211,3 +211,12 @@ def test_trigger_says_why_it_waits_and_rides_out_a_restart(site):
     kill(server)
     site.serve(EXAMPLES / "sum.py")
     assert waiting.wait() == 0
+
+
+def test_apply_can_publish_all_or_nothing(stage, tmp_path):
+    job = "from headrace.dag_dsl import App\njob = App('a').job(lambda: 1, name='one')\n"
+    (tmp_path / "good.py").write_text(job)
+    (tmp_path / "bad.py").write_text("def (")
+    for flags, status in ((["--all-or-nothing"], 404), ([], 200)):
+        assert stage.cli("apply", tmp_path, *flags).returncode == 1
+        assert stage.http("GET", "/jobs/a/one").status == status

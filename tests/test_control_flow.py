@@ -259,3 +259,18 @@ def test_a_schema_that_never_ends_is_explained():
 def test_a_bad_gate_or_model_is_refused_when_built(build, why):
     with pytest.raises(DefinitionError, match=why):
         build()
+
+
+def test_a_retry_runs_the_clean_up_again_after_what_it_mends():
+    app, ran = App("app"), []
+
+    def step(ctx):
+        ran.append(ctx.node)
+        assert ran != ["first", "fragile"]
+
+    job = app.job(step)
+    chain = job.named("first") >> job.named("fragile") >> job.named("tidy", when="all_done")
+    flow = Workflow("flow", chain)
+    with Simulation(flow, start="2024-01-01") as sim:
+        assert sim.retry(sim.trigger(flow).id).state == "succeeded"
+    assert ran == ["first", "fragile", "tidy", "fragile", "tidy"]
