@@ -19,16 +19,19 @@ from msgspec import Struct
 from headrace.client.wire import resources as wire
 from headrace.dag_dsl.values import printable
 from headrace.engine.plan import Plan
+from headrace.engine.states import QUEUED, RUNNING
 
 from ..diagram.content import gist, progress
 from ..diagram.critical import critical_path
 from ..operations import Namespace
 from .streams import QUIET_SECONDS
 
-#: The rest after a look, for each node. It keeps looking to a few percent of the server's time.
-_REST_SECONDS = 0.0002
-#: Runs larger than this take turns, so that many of them cost no more than one.
-_LARGE = 200
+#: The rest after a look, for each node and each byte sent. It keeps the feed to a few percent of
+#: the server's time.
+_NODE_SECONDS, _BYTE_SECONDS = 2e-4, 4e-8
+#: Runs larger than this take turns, so that many of them cost no more than one. Their changes come
+#: in bursts, so a look first waits for the rest of a burst.
+_LARGE, _GATHER_SECONDS = 200, 0.1
 #: Why a node waits can change with no commit, as when a worker connects.
 _LOOK_AGAIN_SECONDS = 3
 _GIST_CHARS = 200
@@ -36,17 +39,17 @@ _GIST_CHARS = 200
 _encode = msgspec.json.Encoder().encode
 
 
-class Card(Struct, omit_defaults=True, gc=False):
+class Card(Struct, array_like=True, gc=False):
     """What the diagram and the timeline show of a node. Times are seconds since 1970."""
 
     at: int
     state: str
     gist: str
     attempts: int
-    held: bool = False
-    started: float | None = None
-    ended: float | None = None
-    progress: float | None = None
+    held: bool
+    started: float | None
+    ended: float | None
+    progress: float | None
 
 
 class News(Struct):
@@ -87,10 +90,15 @@ class _Feed:
             await reader.take(0)
             run = await self._look()
             while not reader.closed:
-                if await reader.take(_LOOK_AGAIN_SECONDS) or run.ended_at is None:
-                    async with self._turn if len(run.nodes) > _LARGE else nullcontext():
-                        run = await self._look()
-                        await asyncio.sleep(_REST_SECONDS * len(run.nodes))
+                changed, large = await reader.take(_LOOK_AGAIN_SECONDS), len(run.nodes) > _LARGE
+                if not changed and ((large and self._turn.locked()) or not _wants_room(run)):
+                    continue
+                await asyncio.sleep(_GATHER_SECONDS * large)
+                async with self._turn if large else nullcontext():
+                    await reader.take(0)  # This look covers those changes too.
+                    number, run = self.number, await self._look()
+                    sent = self.pages * len(self.change) if self.number > number else 0
+                    await asyncio.sleep(_NODE_SECONDS * len(run.nodes) + _BYTE_SECONDS * sent)
 
     async def _look(self) -> wire.Run:
         run = await self._namespace.runs.get(str(self._id))
@@ -156,6 +164,12 @@ async def _within(seconds: float, event: asyncio.Event) -> bool:
         async with asyncio.timeout(seconds):
             await event.wait()
     return event.is_set()
+
+
+def _wants_room(run: wire.Run) -> bool:
+    return run.state == QUEUED or any(
+        node.waiting and node.state in (QUEUED, RUNNING) for node in run.nodes.values()
+    )
 
 
 def _critical(plan: Plan, run: wire.Run) -> list[int]:

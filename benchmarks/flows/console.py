@@ -16,7 +16,7 @@ def gated_fan(size: int) -> Workflow:
     """It waits for approval, so that pages can be opened on a run before it gets going."""
     middle = [add.named(f"n{i}") for i in range(size)]
     first = approval("go") >> add.named("first", params="1")
-    return Workflow("fan", first >> middle >> add.named("last"))
+    return Workflow("fan", first >> middle >> add.named("last"), concurrency=None)
 
 
 def catalog(runs: int) -> list[object]:

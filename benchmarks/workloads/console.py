@@ -73,6 +73,8 @@ async def pages(rig: Rig) -> Figures:
         "overview_ms": await _milliseconds(rig, "/", "job-0"),
         "runs_ms": max([await _milliseconds(rig, f"/runs?{each}", "<td>") for each in filters]),
         "run_ms": await _milliseconds(rig, f"/runs/{run}", run),
+        "jobs_ms": await _milliseconds(rig, "/jobs", "job-0"),
+        "workflows_ms": await _milliseconds(rig, "/workflows", "/workflows/fan"),
     }
 
 
@@ -96,7 +98,7 @@ async def delay(rig: Rig) -> Figures:
             await asyncio.sleep(_APART_SECONDS)
             began = time.perf_counter()
             await rig.request("POST", f"/api/v1/runs/{run}/nodes/n{number}/succeed")
-            while b'"state":"succeeded"' not in await _news(feed):
+            while b',"succeeded",' not in await _news(feed):
                 pass
             seconds.append(time.perf_counter() - began)
     await rig.request("POST", f"/api/v1/runs/{run}/cancel")
@@ -127,14 +129,29 @@ async def _fan_seconds(rig: Rig, pages: int) -> float:
     return seconds
 
 
+async def _rate(rig: Rig, pages: int) -> float:
+    seconds = [await _fan_seconds(rig, pages) for _ in range(min(_RUNS, rig.size))]
+    return len(seconds) * (rig.size + 2) / sum(seconds)
+
+
 # Fresh, because a server goes on gathering changes for a while after its last reader has left.
 @workload("fan-pages", flow=console.gated_fan, size=1000, fresh=True)
 async def fan_with_pages(rig: Rig) -> Figures:
-    """Every page is open on the fan's own run, which is the most that they can cost."""
-    runs = min(_RUNS, rig.size)
+    """With a page on each of 100 other runs, and then with 100 pages on the fan's own run.
+
+    What those are sent after the fan has ended is outside its time.
+    """
     await _fan_seconds(rig, 0)
-    alone, watched = [
-        (rig.size + 2) / median([await _fan_seconds(rig, pages) for _ in range(runs)])
-        for pages in (0, _PAGES)
-    ]
-    return {"nodes_per_s": watched, "alone_nodes_per_s": alone, "share_of_alone": watched / alone}
+    others = [(await _start(rig))["id"] for _ in range(_PAGES)]
+    alone = await _rate(rig, 0)
+    async with AsyncExitStack() as stack:
+        for run in others:
+            await _news(await stack.enter_async_context(rig.http.get(f"/runs/{run}/feed")))
+        beside = await _rate(rig, 0)
+    watched = await _rate(rig, _PAGES)
+    return {
+        "nodes_per_s": beside,
+        "alone_nodes_per_s": alone,
+        "share_of_alone": beside / alone,
+        "watched_share_of_alone": watched / alone,
+    }

@@ -9,6 +9,9 @@ const CARD_HEIGHT = 78;
 const ARROW = 8;
 const MANY_EDGES = 500;
 
+/** A name that may go on to a second line after a separator. */
+const breakable = (name) => name.split(/(?<=[_./:])/).flatMap((part) => [part, h("wbr")]);
+
 export class Graph {
   #places = [];
   /** The place of each node: its own, or that of its folded group. */
@@ -111,13 +114,13 @@ export class Graph {
       "span",
       { class: "node-face" },
       h("span", { class: "node-app" }, place.appLabel),
-      h("span", { class: "node-line" }, h("strong", {}, place.label), group && h("span", { class: "tag" }, `× ${group.members.length.toLocaleString("en")}`)),
+      h("span", { class: "node-line" }, h("strong", {}, ...breakable(place.label)), group && h("span", { class: "tag" }, `× ${group.members.length.toLocaleString("en")}`)),
       h("span", { class: "node-line" },
         h("span", { class: "node-state" }, icon(card.state), word(card.state)),
         card.held && h("span", { class: "node-state", "data-state": "held" }, icon("held"), "held"),
         h("span", { class: "node-time" }, timing)),
       h("span", { class: `node-gist${card.gist.startsWith("= ") ? " value" : ""}` }, card.gist),
-      card.progress !== undefined && h("progress", { value: card.progress, "aria-hidden": true }),
+      card.progress !== null && h("progress", { value: card.progress, "aria-hidden": true }),
     );
     morph(element.firstChild, face);
   }

@@ -18,7 +18,9 @@ export class Model {
   #skew = 0;
 
   hear(news) {
-    for (const card of news.nodes) this.cards[card.at] = card;
+    for (const [at, state, gist, attempts, held, started, ended, progress] of news.nodes) {
+      this.cards[at] = { state, gist, attempts, held, started, ended, progress };
+    }
     this.#skew = this.version ? Math.max(this.#skew, news.now - now()) : news.now - now();
     const { critical, started, ended, version } = news;
     Object.assign(this, { critical, started, ended, version });

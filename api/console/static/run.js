@@ -112,7 +112,7 @@ follow(url(["runs", run, "feed"]), (news) => {
   if (String(news.head) !== head) refresh();
   head = String(news.head);
   shape();
-  if (drawn) graph.paint(news.nodes.map((card) => card.at));
+  if (drawn) graph.paint(news.nodes.map(([at]) => at));
   summarizeSoon();
   // A panel also shows the node's parents, and what it offers depends on its descendants.
   if (!$("panel").hidden) panel.refresh();
