@@ -104,7 +104,9 @@ class Namespaces:
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
-        await asyncio.gather(*(self._unload(name, orderly=True) for name in list(self._engines)))
+        await asyncio.gather(
+            *(self._unload(name, self.open.pop(name, None)) for name in list(self._engines))
+        )
         if self.cluster:
             await self.cluster.leave()
 
@@ -159,11 +161,12 @@ class Namespaces:
     def release(self, name: str, then: Callable[[], Awaitable[None]] | None = None) -> None:
         async def let_go() -> None:
             log.info("Namespace %r goes to another server.", name)
-            await self._unload(name, orderly=then is not None)
+            await self._unload(name, namespace if then else None)
             if then:
                 await then()
 
         if name in self._engines and name not in self._moving and not (then and self._moving):
+            namespace = self.open.pop(name, None)  # At once: not one more request may see it.
             self._move(name, let_go())
 
     def surveyed(self) -> None:
@@ -204,13 +207,14 @@ class Namespaces:
         finally:
             del self._engines[name]
 
-    async def _unload(self, name: str, *, orderly: bool) -> None:
-        namespace, engine = self.open.pop(name, None), self._engines.get(name)
+    async def _unload(self, name: str, namespace: Namespace | None) -> None:
+        """Stop a namespace's engine. Given the namespace, first answer the requests in hand."""
+        engine = self._engines.get(name)
         try:
             await asyncio.sleep(
                 0
             )  # A task that is cancelled before its first step cleans up nothing.
-            if namespace and orderly:
+            if namespace:
                 with suppress(TimeoutError):
                     await asyncio.wait_for(namespace.driver.wind_down(), _WIND_DOWN_SECONDS)
         finally:

@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,10 @@ from tests.support.site import Site
 from tests.support.stage import Stage
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
+
+# A shell that starts the tests in the background ignores these, and every child would do so too.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
 def missing(what):

@@ -171,18 +171,25 @@ def test_a_worker_that_runs_out_of_time_leaves_no_process_or_script_behind(site)
     ("main", "status"),
     [
         ("worker.run()", 0),
-        ("worker.start(); time.sleep(999)", -signal.SIGTERM),
+        ("worker.start(); [time.sleep(0.1) for _ in range(9999)]", -signal.SIGTERM),
         ("asyncio.run(main())", -signal.SIGTERM),
     ],
 )
 def test_sigterm_drains_a_worker_whose_application_does_not_handle_it(stage, main, status):
     script = f"""if True:
-        import asyncio, time
+        import asyncio, signal, time
         from headrace.dag_dsl import App
         from headrace.worker import Worker
 
         app = App("shop")
-        app.job(lambda: print("begun", flush=True) or input(), name="ask")
+
+        @app.job
+        def ask():
+            while signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+                time.sleep(0.01)
+            print("begun", flush=True)
+            return input()
+
         worker = Worker(app)
 
         async def main():
