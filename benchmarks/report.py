@@ -39,7 +39,9 @@ def compare(
         alone = Row(workload.name, db, ours.size or None, metric, median(values), values)
         rows = {}
         for name, theirs in references.items():
-            if samples := theirs.values.get(metric):
+            # The floor knows only nodes, and a subtask is compared with one.
+            like = "nodes_per_s" if (name, metric) == ("floor", "subtasks_per_s") else metric
+            if samples := theirs.values.get(like):
                 value = median(samples)
                 rows[name] = replace(
                     alone,

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Mapping
 from graphlib import TopologicalSorter
 
 import orjson
@@ -10,6 +11,7 @@ from ..flows import graphs
 from ..rig import Rig, check
 from ..workload import Figures, Target, percentiles, workload
 
+_RUNS, _NODES = 10, 20_000
 MONTAGE = "dags/montage.json"
 _QUARTER_OF_THE_FLOOR = Target("nodes_per_s", "floor", at_least=0.25)
 
@@ -61,7 +63,7 @@ async def chain_of_plain_functions(rig: Rig) -> Figures:
 
 @workload("fan", flow=graphs.fan, size=1000, floor="fan", peers="fan", target=_QUARTER_OF_THE_FLOOR)
 async def fan(rig: Rig) -> Figures:
-    return {"nodes_per_s": (rig.size + 2) / await rig.run("fan", {"last": rig.size})}
+    return await _rate(rig, "fan", rig.size + 2, {"last": rig.size})
 
 
 @workload("fan-def", flow=graphs.fan_in_threads, size=1000, floor="fan")
@@ -76,4 +78,12 @@ async def montage(rig: Rig) -> Figures:
     expected: dict[str, int] = {}
     for node in TopologicalSorter(parents).static_order():
         expected[node] = 1 + sum(expected[parent] for parent in parents[node])
-    return {"nodes_per_s": len(expected) / await rig.run("montage", expected)}
+    return await _rate(rig, "montage", len(expected), expected)
+
+
+async def _rate(rig: Rig, workflow: str, nodes: int, expected: Mapping[str, object]) -> Figures:
+    """Over several runs in a row: one takes a tenth as long as the floor's, and is mostly noise."""
+    runs = max(1, min(_RUNS, _NODES // nodes))
+    return {
+        "nodes_per_s": runs * nodes / sum([await rig.run(workflow, expected) for _ in range(runs)])
+    }
