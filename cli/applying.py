@@ -88,9 +88,10 @@ async def apply(
 
     sources = await scan(Project(path), timeout=load_timeout)
     flags |= identify(path, project)._asdict()
-    if all_or_nothing and (await client.apply(sources, **flags | {"dry_run": True})).errors:
+    rehearsal: dict[str, Any] = flags | {"dry_run": True}
+    if all_or_nothing and (await client.apply(sources, **rehearsal)).errors:
         click.echo("A file fails, so nothing is published.", err=True)
-        flags["dry_run"] = True
+        flags = rehearsal
     applied = await client.apply(sources, **flags)
     _note_if_empty(applied, path)
     report(applied, dry_run=flags["dry_run"], as_json=as_json)
