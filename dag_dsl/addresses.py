@@ -2,6 +2,7 @@
 
 import socket
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
+from typing import Any
 
 #: Cloud metadata services, which hand out the machine's credentials, that are not link-local.
 _METADATA = frozenset(
@@ -39,3 +40,15 @@ def is_refused(address: str) -> bool:
         if ip.sixtofour:
             meanings.append(ip.sixtofour)
     return any(each.is_link_local or each in _METADATA for each in meanings)
+
+
+class RefusedAddressError(OSError):
+    """An OSError, so that the host's other addresses are still tried."""
+
+
+def checked_socket(info: tuple[Any, ...]) -> socket.socket:
+    """This sees the very address to be dialled, so a name can't change after it is checked."""
+    family, kind, protocol, _, address = info
+    if is_refused(address[0]):
+        raise RefusedAddressError("The address is refused.")
+    return socket.socket(family, kind, protocol)

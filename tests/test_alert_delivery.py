@@ -14,7 +14,7 @@ from standardwebhooks import Webhook
 
 from headrace.api.alerts import checks, sending, shapes
 from headrace.api.alerts.outlets import Outlets
-from headrace.dag_dsl import Alerts, App, DefinitionError, Fail
+from headrace.dag_dsl import Alerts, App, DefinitionError, Fail, addresses
 from headrace.dag_dsl.errors import ConflictError, NotFoundError
 from tests.support.ports import free_port
 from tests.support.receiver import Receiver
@@ -213,12 +213,12 @@ def test_an_alert_outlives_a_crash_and_keeps_its_id(site, receiver):
 def test_a_link_local_address_is_refused_before_there_is_a_socket(address):
     with pytest.raises(DefinitionError, match="link-local"):
         checks.webhook(f"http://[{address}]/" if ":" in address else f"http://{address}/")
-    with pytest.raises(sending.RefusedAddressError):
-        sending.checked_socket((socket.AF_INET, socket.SOCK_STREAM, 0, "", (address, 80)))
+    with pytest.raises(addresses.RefusedAddressError):
+        addresses.checked_socket((socket.AF_INET, socket.SOCK_STREAM, 0, "", (address, 80)))
 
 
 async def test_each_delivery_asks_the_address_rule(receiver, monkeypatch):
-    monkeypatch.setattr(sending, "is_refused", lambda address: address == "127.0.0.1")
+    monkeypatch.setattr(addresses, "is_refused", lambda address: address == "127.0.0.1")
     async with sending.new_session() as http:
         with pytest.raises(sending.DeliveryError, match="link-local") as refusal:
             await sending.post(http, shapes.Post(checks.webhook(receiver.url), b"", {}), None)

@@ -1,7 +1,6 @@
 """One try at handing a message to a receiver. No error holds a URL or a secret."""
 
 import os
-import socket
 from collections.abc import Iterable
 from contextlib import suppress
 from email.message import EmailMessage
@@ -13,7 +12,7 @@ import msgspec
 from yarl import URL
 
 from headrace.client.wire.alerts import AlertMessage
-from headrace.dag_dsl.addresses import is_refused
+from headrace.dag_dsl.addresses import RefusedAddressError, checked_socket
 from headrace.dag_dsl.values import printable
 
 from .checks import LINK_LOCAL
@@ -30,18 +29,6 @@ class DeliveryError(Exception):
     def __init__(self, why: str, *, final: bool = False) -> None:
         super().__init__(why)
         self.final = final
-
-
-class RefusedAddressError(OSError):
-    """An OSError, so that the host's other addresses are still tried."""
-
-
-def checked_socket(info: tuple[Any, ...]) -> socket.socket:
-    """This sees the very address to be dialled, so a name can't change after it is checked."""
-    family, kind, protocol, _, address = info
-    if is_refused(address[0]):
-        raise RefusedAddressError("The address is refused.")
-    return socket.socket(family, kind, protocol)
 
 
 def new_session() -> aiohttp.ClientSession:

@@ -1,9 +1,7 @@
 """Sends one request and follows its redirects, within the job's limits."""
 
 import asyncio
-import socket
 from collections.abc import Collection
-from typing import Any
 
 import aiohttp
 
@@ -23,14 +21,10 @@ class NoAnswerError(HttpError):
     """The connection failed or timed out."""
 
 
-class _RefusedAddressError(OSError):
-    """An OSError, so that the host's other addresses are still tried."""
-
-
 def new_session(spec: HttpSpec) -> aiohttp.ClientSession:
     # A connection kept between polls could be closed by its server just as it is used.
     connector = aiohttp.TCPConnector(
-        force_close=True, socket_factory=None if spec.allow_link_local else _checked_socket
+        force_close=True, socket_factory=None if spec.allow_link_local else addresses.checked_socket
     )
     return aiohttp.ClientSession(
         connector=connector,
@@ -62,7 +56,7 @@ async def exchange(
     except aiohttp.ClientResponseError:
         why = "the answer is not valid HTTP"
     except (aiohttp.ClientError, ValueError) as error:
-        if isinstance(getattr(error, "os_error", None), _RefusedAddressError):
+        if isinstance(getattr(error, "os_error", None), addresses.RefusedAddressError):
             raise Fail(
                 f"{_label(request)} was not sent: the host's address is link-local or a cloud's "
                 "metadata service. If that is meant, set allow_link_local=True."
@@ -71,14 +65,6 @@ async def exchange(
     else:
         raise HttpError(f"{_label(request)} came after more than {MAX_REDIRECTS} redirects.")
     raise NoAnswerError(f"{_label(request)} failed: {why}")
-
-
-def _checked_socket(info: tuple[Any, ...]) -> socket.socket:
-    """This sees the very address to be dialled, so a name can't change after it is checked."""
-    family, kind, protocol, _, address = info
-    if addresses.is_refused(address[0]):
-        raise _RefusedAddressError("The address is refused.")
-    return socket.socket(family, kind, protocol)
 
 
 async def _send_once(
