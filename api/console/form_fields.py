@@ -26,6 +26,8 @@ class Field(NamedTuple):
     choices: tuple[str, ...] | None = None
     #: It applies only while another field has one of these values: "type script http".
     when: str = ""
+    #: The one choice that the hint is about.
+    hint_for: str = ""
 
 
 class Section(NamedTuple):
@@ -47,7 +49,7 @@ _ABOUT = (
     Field("tags", "Tags", _WORDS),
 )
 _CODE = (
-    Field("type", "Type", "A function has the job's name.", choices=TYPES),
+    Field("type", "Type", "A function has the job's name.", choices=TYPES, hint_for="function"),
     Field("path", "Function", "As package.module:function.", when="type path"),
     Field("language", "Language", "Such as shell or python.", when="type script"),
     Field(

@@ -117,6 +117,8 @@ def _duration(start: datetime | None, end: datetime) -> str:
 
 def duration(seconds: float) -> str:
     seconds = max(seconds, 0)
+    if seconds < 0.0001:
+        return "<0.1 ms"
     if seconds < 0.00995:
         return f"{seconds * 1000:.1f} ms"
     if seconds < 0.9995:

@@ -1,7 +1,7 @@
 """The colours and sizes that diagrams share."""
 
 from collections.abc import Iterable
-from itertools import cycle
+from functools import reduce
 from typing import NamedTuple
 
 FONT = "DejaVu Sans Mono, Menlo, Consolas, Liberation Mono, monospace"
@@ -51,5 +51,21 @@ def tone(state: str) -> Tone:
 
 
 def app_colours(apps: Iterable[str]) -> dict[str, str]:
-    """A gate's app is empty."""
-    return dict(zip(sorted(set(apps) - {""}), cycle(_APPS))) | {"": MUTED}
+    """An app's name gives its colour. Of two that collide, the later takes one that is free.
+
+    A gate's app is empty. The console's static/model.js chooses in the same way."""
+    own = {app: _own_colour(app) for app in sorted(set(apps) - {""})}
+    taken, given, colours = set(own.values()), set[int](), {"": MUTED}
+    for app in own:
+        at = own[app]
+        if at in given and len(taken) < len(_APPS):
+            while at in taken:
+                at = (at + 1) % len(_APPS)
+        taken.add(at)
+        given.add(at)
+        colours[app] = _APPS[at]
+    return colours
+
+
+def _own_colour(app: str) -> int:
+    return reduce(lambda total, byte: (total * 131 + byte) % 65521, app.encode(), 0) % len(_APPS)

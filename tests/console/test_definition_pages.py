@@ -99,6 +99,48 @@ def test_a_job_is_created_after_a_mistake_and_then_runs(console, stage):
     assert started(page, stage).nodes["greet"].result == "hello world"
 
 
+def test_an_empty_job_form_flags_every_blank_and_hints_at_the_chosen_type(console):
+    page = console.open("/jobs/new")
+    hint = page.get_by_text("A function has the job's name.")
+    expect(hint).to_be_hidden()
+    press(page, "Create the job")
+    for label in ("App", "Name", "Script"):
+        expect(page.get_by_label(label, exact=True)).to_have_attribute("aria-invalid", "true")
+    expect(page.get_by_label("App", exact=True)).to_be_focused()
+    page.get_by_label("Type").select_option("function")
+    expect(hint).to_be_visible()
+
+
+def test_apps_without_a_worker_are_named_until_one_connects(console, stage):
+    app = App("shop")
+    job = app.job(name="pack")(lambda: 1)
+    stage.publish(app, Workflow("flow", job >> App("absent").remote("ship")))
+    create(stage, "jobs", app="idle", name="alone", source="true")
+    stage.client.trigger("flow")
+    page = console.open("/workers")
+    expect(page.locator("#unserved a")).to_have_text(["absent", "shop", "idle"])
+    expect(page.locator("#unserved")).to_contain_text("headrace worker")
+    console.open("/jobs/shop/pack")
+    expect(page.locator(".notice")).to_contain_text("No worker serves the app shop,")
+    stage.worker(app)
+    console.open("/workflows/flow")
+    expect(page.locator(".notice strong")).to_have_text("absent")
+    console.open("/workers")
+    expect(page.locator("#unserved a")).to_have_text(["absent", "idle"])
+    console.open("/jobs")
+    expect(page.get_by_role("row", name="shop/pack")).to_contain_text("in a workflow")
+    expect(page.get_by_role("row", name="idle/alone")).to_contain_text("by hand")
+
+
+def test_a_backfill_is_listed_in_the_zone_of_its_schedule(console, stage):
+    schedule = {"cron": "0 2 * * *", "tz": "Asia/Shanghai"}
+    create(stage, "jobs", app="a", name="s", source="true", schedule=schedule)
+    create(stage, "jobs/a/s/backfills", start="2025-12-05", end="2025-12-07")
+    page = console.open("/jobs/a/s", tab="backfills")
+    span = "2025-12-05 02:00:00 to 2025-12-07 02:00:00 Asia/Shanghai"
+    expect(page.locator("#backfills")).to_contain_text(span)
+
+
 def test_saving_an_untouched_form_changes_nothing(console, stage):
     shared = {"tags": ["a,b", "c"], "concurrency": None, "input": {"id": 2**63 + 1}}
     shared |= {"alerts": {"on": ["success"], "warn_after": 1.5}, "keep_seconds": 60}

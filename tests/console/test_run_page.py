@@ -7,6 +7,7 @@ import threading
 import pytest
 from playwright.sync_api import expect
 
+from headrace.api.diagram import theme
 from headrace.dag_dsl import App, MapReduce, Subtask, Workflow, approval, group
 from tests.conftest import SHARED
 from tests.console.support import MARKUP, Console
@@ -248,6 +249,47 @@ def test_a_wide_group_is_folded_searched_and_unfolded(console, stage, app):
     expect(card(page, "part_39")).to_be_in_viewport(ratio=1)
     page.get_by_role("button", name="Fold part_*").click()
     expect(page.locator(".node")).to_have_count(3)
+
+
+def test_a_phone_starts_on_the_failed_node_and_shows_icons_from_afar(browser, stage, app):
+    fine = app.job(name="fine")(lambda: 1)
+    broken = app.job(name="broken")(lambda: 1 / 0)
+    a, b, c, d, e = map(fine.named, "abcde")
+    stage.host(app, Workflow("flow", a >> b >> c >> d >> broken >> e))
+    run = stage.client.trigger("flow")
+    node_in(stage.client, run.id, "broken", "failed")
+    phone = {"viewport": {"width": 390, "height": 800}}
+    with Console(browser, stage.site, stage.namespace, **phone) as console:
+        console.log_in()
+        page = console.open(f"/runs/{run.id}")
+        expect(card(page, "broken").locator("strong")).to_be_in_viewport(ratio=1)
+        assert scale(page) >= 0.6
+        page.get_by_role("button", name="Fit").click()
+        assert scale(page) < 0.25
+        icons = page.locator(".node .icon")
+        expect(icons).to_have_count(6)
+        for icon in icons.all():
+            expect(icon).to_be_visible()
+            assert icon.bounding_box()["width"] >= 10
+
+        stage.client.succeed_node(run.id, "broken")
+        console.open(f"/runs/{run.id}", node="broken")
+        expect(page.locator("#attempt")).to_contain_text("Given its end by hand.")
+        expect(page.locator("#attempt")).not_to_contain_text("Attempt")
+
+
+def test_an_app_has_the_colour_of_its_name_here_and_in_diagrams(console, stage):
+    names = ["billing", "orders", "shop", "a", "i", "q"]
+    colours = theme.app_colours(names)
+    alone = {name: theme.app_colours([name])[name] for name in names}
+    assert len({colours[name] for name in names}) == len(names) > len(set(alone.values()))
+    assert all(colours[n] == alone[n] or colours[n] not in alone.values() for n in names)
+    first, *rest = (App(name).remote("job").named(name) for name in names)
+    stage.publish(Workflow("flow", first >> rest))
+    page = console.open(f"/runs/{stage.client.trigger('flow').id}")
+    for name in names:
+        place = str(theme._APPS.index(colours[name]))
+        expect(page.locator(f"[data-node={name}]")).to_have_attribute("data-app", place)
 
 
 def test_the_graph_is_moved_by_mouse_keys_and_fingers(browser, stage, app):

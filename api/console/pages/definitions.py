@@ -1,5 +1,6 @@
 """Workflows and jobs: their lists, the page of each, and their forms."""
 
+from functools import partial
 from typing import Any
 
 from aiohttp import web
@@ -13,6 +14,7 @@ from ...operations.grid import grid
 from .. import form_fields
 from ..page import Pages
 from ..rendering import render
+from ..unserved import unserved
 
 pages = Pages()
 
@@ -21,6 +23,8 @@ _TABS = "overview", "grid", "versions", "backfills", "document"
 _ROWS = 50
 _RECENT = 8
 _MAX_FORM_NODES = 200
+#: The index of which workflows use a job compiles all of them at its first use.
+_MAX_INDEXED = 2000
 
 
 @pages.at("/workflows", "/jobs", takes=(*_FILTERS, "cursor"))
@@ -30,7 +34,22 @@ async def list_definitions(call: Call) -> web.Response:
     page = await call.namespace.definitions.page(
         jobs=jobs, cursor=call.query.get("cursor"), limit=_ROWS, runs=_RECENT, **asked
     )
-    return render(call, "definitions.html", jobs=jobs, page=page, filtered=any(asked.values()))
+    return render(
+        call,
+        "definitions.html",
+        jobs=jobs,
+        page=page,
+        filtered=any(asked.values()),
+        is_node=partial(_is_node, call),
+    )
+
+
+def _is_node(call: Call, app: str | None, name: str) -> bool | None:
+    """Whether it is a job in some workflow. None if that would take long to find out."""
+    catalog = call.namespace.driver.engine.catalog
+    if not app:
+        return False
+    return bool(catalog.users(Key(app, name))) if len(catalog.by_key) <= _MAX_INDEXED else None
 
 
 @pages.at(*of_definitions(), takes=("tab", "cursor", "before", "after"))
@@ -39,7 +58,17 @@ async def show_definition(call: Call) -> web.Response:
     if tab not in _TABS:
         raise NotFoundError(f"This page has no such tab. It has {', '.join(_TABS)}.")
     of = await call.namespace.definitions.get(call.key)
-    return render(call, "definition.html", of=of, tab=tab, tabs=_TABS, **await _tab(call, tab))
+    apps = (node.app for node in of.nodes.values())
+    return render(
+        call,
+        "definition.html",
+        of=of,
+        tab=tab,
+        tabs=_TABS,
+        unserved=unserved(call.namespace.driver.engine, apps),
+        is_node=_is_node(call, of.app, of.name),
+        **await _tab(call, tab),
+    )
 
 
 async def _tab(call: Call, tab: str) -> dict[str, Any]:

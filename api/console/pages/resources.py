@@ -14,6 +14,7 @@ from ...http.routing import Call
 from ...operations.common import parse_cursor
 from ..page import Pages
 from ..rendering import render
+from ..unserved import apps_of_active_runs, unserved
 
 T = TypeVar("T")
 
@@ -44,7 +45,13 @@ async def list_workers(call: Call) -> web.Response:
     apps: dict[str, Counter[str]] = {}
     for each in workers:
         apps.setdefault(each.app, Counter()).update(workers=1, busy=each.busy, slots=each.slots)
-    return render(call, "workers.html", page=part(call, workers), apps=apps)
+    engine = call.namespace.driver.engine
+    active = apps_of_active_runs(engine)
+    known = active | {key.app for key in engine.catalog.by_key}
+    lacking = unserved(engine, (app for app in known if all(w in app.casefold() for w in words)))
+    lacking.sort(key=lambda app: app not in active)
+    page = part(call, workers)
+    return render(call, "workers.html", page=page, apps=apps, unserved=lacking, active=active)
 
 
 @pages.at("/pools", takes=("cursor",))

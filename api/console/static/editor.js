@@ -1,6 +1,6 @@
 // The form of a job or a workflow. api/console/form_fields.py declares its fields.
 
-import { FieldError, read } from "./actions.js";
+import { FieldError, read, showError } from "./actions.js";
 import { api, call, url } from "./api.js";
 import { h } from "./dom.js";
 import { moments, onSubmit, pathOf, preview, send, words } from "./forms.js";
@@ -14,6 +14,9 @@ function showWhatApplies() {
     const [name, ...values] = part.dataset.when.split(" ");
     part.hidden = !values.includes(field(name).value);
     for (const each of part.querySelectorAll("[name]")) each.disabled = part.hidden;
+  }
+  for (const part of form.querySelectorAll("[data-hint-for]")) {
+    part.querySelector(".hint").hidden = part.querySelector("select").value !== part.dataset.hintFor;
   }
 }
 
@@ -45,7 +48,16 @@ preview(form, document.getElementById("fire-times"), async () => {
   return shown;
 });
 
+/** The server names one fault at a time, so flag every blank at once. */
+function requireBasics() {
+  const blank = ["app", "name", "path", "source", "url"].map(field).filter((each) => each && !each.disabled && !each.value.trim());
+  const [first, ...others] = blank.map((each) => new FieldError("This is required.", each));
+  for (const error of others) showError(form, error);
+  if (first) throw first;
+}
+
 onSubmit(form, async () => {
+  requireBasics();
   try {
     location.assign(url(pathOf((await send(form, whole())).document)));
   } catch (error) {

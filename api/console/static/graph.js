@@ -8,6 +8,7 @@ import { Viewport, direction } from "./viewport.js";
 const CARD_HEIGHT = 78;
 const ARROW = 8;
 const MANY_EDGES = 500;
+const MANY_CARDS = 500;
 
 /** A name that may go on to a second line after a separator. */
 const breakable = (name) => name.split(/(?<=[_./:])/).flatMap((part) => [part, h("wbr")]);
@@ -47,10 +48,11 @@ export class Graph {
       this.critical,
       this.criticalHeads,
     );
-    const canvas = h("div", { class: "canvas" }, edges);
+    const canvas = h("div", { class: `canvas${this.#places.length > MANY_CARDS ? " crowded" : ""}` }, edges);
     for (const place of this.#places) canvas.append(place.element);
-    this.#rove(this.#places[0]);
-    this.viewport.show(canvas, layout.width, layout.height);
+    const first = this.#foremost();
+    this.#rove(first);
+    this.viewport.show(canvas, layout.width, layout.height, { x: first.x + this.width / 2, y: first.y });
     this.paint(this.model.cards.keys());
   }
 
@@ -90,6 +92,15 @@ export class Graph {
 
   focus() {
     this.current?.element.focus({ preventScroll: true });
+  }
+
+  /** The card to look at first: one that failed, or else one under way, or else the leftmost. */
+  #foremost() {
+    for (const state of ["failed", "running", "retrying", "waiting", "queued"]) {
+      const at = this.model.cards.findIndex((card) => card.state === state);
+      if (at >= 0) return this.#placeOf[at];
+    }
+    return this.#places.reduce((best, place) => (place.x < best.x ? place : best));
   }
 
   #place(node, [label, appLabel, x, y], index) {

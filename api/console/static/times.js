@@ -20,6 +20,7 @@ export function stamp(date) {
 
 export function duration(seconds) {
   seconds = Math.max(seconds, 0);
+  if (seconds < 0.0001) return "<0.1 ms";
   if (seconds < 0.00995) return `${(seconds * 1000).toFixed(1)} ms`;
   if (seconds < 0.9995) return `${Math.round(seconds * 1000)} ms`;
   if (seconds < 59.95) return `${seconds.toFixed(1)} s`;

@@ -4,6 +4,9 @@ const MAX_SCALE = 2.5;
 const MAX_FITTED = 1.2;
 /** Below this scale the small print on a card can't be read. */
 const LEGIBLE = 0.6;
+/** Below this scale not even a card's name can be read. */
+const NAMED = 0.45;
+const CLOSE = 0.75;
 const MARGIN = 28;
 /** Room for what floats over the top and the bottom. */
 const BARS = 56;
@@ -17,8 +20,8 @@ export class Viewport {
   x = 0;
   y = 0;
   scale = 1;
-  /** Until someone moves it, the view follows the element's size. */
-  fitted = true;
+  /** Until someone moves the view, this places it anew for each size of the element. */
+  #settle = null;
   #pointers = new Map();
   #travelled = 0;
 
@@ -31,13 +34,27 @@ export class Viewport {
     for (const type of ["pointerup", "pointercancel"]) {
       addEventListener(type, (event) => this.#pointers.delete(event.pointerId));
     }
-    new ResizeObserver(() => this.fitted && this.fit()).observe(element);
+    new ResizeObserver(() => this.#settle?.()).observe(element);
   }
 
-  show(canvas, width, height) {
+  /** Show all of a canvas or, if that would be too small to read, the part around a point. */
+  show(canvas, width, height, point) {
     Object.assign(this, { canvas, width, height });
     this.element.replaceChildren(canvas);
-    this.fit();
+    this.#start(point);
+  }
+
+  #start(point) {
+    if (this.#fitting >= NAMED) this.fit();
+    else {
+      const offset = (at, size, room, margin) => {
+        const spare = room - size * CLOSE;
+        return spare >= 2 * margin ? spare / 2 : Math.min(margin, Math.max(spare - margin, room / 2 - at * CLOSE));
+      };
+      const { clientWidth, clientHeight } = this.element;
+      this.#place(offset(point.x, this.width, clientWidth, MARGIN), offset(point.y, this.height, clientHeight, BARS), CLOSE);
+    }
+    this.#settle = () => this.#start(point);
   }
 
   get #fitting() {
@@ -49,7 +66,7 @@ export class Viewport {
   fit() {
     if (!this.canvas) return;
     this.#centre(this.width / 2, this.height / 2, this.#fitting);
-    this.fitted = true;
+    this.#settle = () => this.fit();
   }
 
   zoom(factor, x = this.element.clientWidth / 2, y = this.element.clientHeight / 2) {
@@ -65,7 +82,7 @@ export class Viewport {
 
   /** Bring a part of the canvas into view, large enough to read, unless it is so already. */
   reveal(left, top, width, height) {
-    if (this.fitted) this.fit(); // The panel may have opened since the last frame.
+    this.#settle?.(); // The panel may have opened since the last frame.
     const [x, y] = [this.x + left * this.scale, this.y + top * this.scale];
     const inside =
       x >= 0 && x + width * this.scale <= this.element.clientWidth &&
@@ -81,7 +98,8 @@ export class Viewport {
 
   #place(x, y, scale = this.scale) {
     if (!this.canvas) return;
-    Object.assign(this, { x, y, scale, fitted: false });
+    Object.assign(this, { x, y, scale });
+    this.#settle = null;
     this.canvas.style.transform = `translate(${x}px, ${y}px) scale(${scale})`;
     this.canvas.classList.toggle("distant", scale < LEGIBLE);
     this.canvas.classList.toggle("far", scale < 0.25);
