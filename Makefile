@@ -7,7 +7,7 @@ PACKAGES := $(patsubst %/py.typed,%,$(wildcard */py.typed))
 # The tests start hundreds of processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench simulate fuzz constraints dev python
+.PHONY: demo test lint bench simulate chaos fuzz constraints dev python
 .NOTPARALLEL:
 
 # `exec` lets a signal that make passes on reach the server, not a shell.
@@ -33,6 +33,10 @@ bench: dev
 # 100,000 seeds on all cores. SEEDS=5000 runs fewer; SEED=7 replays one and prints its trace.
 simulate: dev
 	@exec $(BIN)/python -m tests.simulation $(addprefix --seeds ,$(SEEDS)) $(addprefix --seed ,$(SEED)) $(ARGS)
+
+# 200 faults on each database. ARGS="--faults 20 --db sqlite --seed 1" runs fewer, or others.
+chaos: dev
+	@exec $(BIN)/python -m tests.chaos $(ARGS)
 
 # A hundred times the examples of `make test`, from a new seed. SCALE=1000 tries more.
 fuzz: dev

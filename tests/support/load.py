@@ -41,8 +41,8 @@ RESULTS = {"first": "1", "left": "2", "right": "2", "centre": "2", "last": "7"}
 
 
 @contextmanager
-def load(site):
-    """Keeps triggering, and at the end checks every run against the ledger."""
+def triggering(site):
+    """Keeps triggering, and yields the growing list of acknowledged runs."""
     stop, numbers, acknowledged = threading.Event(), itertools.count(), []
 
     def trigger(number):
@@ -68,6 +68,14 @@ def load(site):
             stop.set()
         for each in callers:
             each.result()
+
+
+@contextmanager
+def load(site):
+    """Keeps triggering, and at the end checks every run against the ledger."""
+    with triggering(site) as acknowledged:
+        yield acknowledged
+    with ThreadPoolExecutor(4) as pool:
         runs = list(pool.map(site.client.wait, acknowledged))
     assert [run for run in runs if results(run) != RESULTS] == []
     assert {node.attempts for run in runs for node in run.nodes.values()} == {1}
