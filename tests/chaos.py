@@ -9,11 +9,10 @@ from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
 
-from headrace.client import Client
 from tests.support.load import FLOWS, RESULTS, triggering
 from tests.support.ports import Proxy
 from tests.support.postgres import Cluster
-from tests.support.site import TOKEN, Site, eventually, kill, results
+from tests.support.site import Site, eventually, kill, results
 
 LEASES = {"HEADRACE_TAKEOVER": "1", "HEADRACE_LEASE": "1"}
 RETRYING = FLOWS.replace("@app.job", "@app.job(retries=20, retry_interval=0.05)")
@@ -37,11 +36,9 @@ class Fleet:
         self.sites = [stack.enter_context(Site(folder / name, url)) for name in names]
         doors = [stack.enter_context(Proxy(site.port)) for site in self.sites]
         self.proxies += doors
-        self.site, everyone = self.sites[0], ",".join(door.url for door in doors)
+        self.site = self.sites[0]
         self.site.write("flows.py", RETRYING)
-        self.site.env["HEADRACE_URL"] = everyone
-        self.site.client.close()
-        self.site.client = Client(everyone, token=TOKEN, namespace="default")
+        self.site.reach_through(door.url for door in doors)
         self.servers = {site: site.serve(env=LEASES) for site in self.sites}
         self.site.apply()
         self.workers = [self.site.worker("shop") for _ in range(4)]

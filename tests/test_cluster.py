@@ -8,7 +8,7 @@ import pytest
 
 from headrace.client import Client
 from tests.support.load import FLOWS, RESULTS, load
-from tests.support.site import TOKEN, Site, eventually, kill, results
+from tests.support.site import Site, eventually, kill, results
 
 QUICK = {"HEADRACE_TAKEOVER": "2"}
 TICKER = """
@@ -24,11 +24,8 @@ def sites(cluster, tmp_path):
     url = cluster.new_database()
     with ExitStack() as stack:
         made = [stack.enter_context(Site(tmp_path / name, url)) for name in "abc"]
-        first, everyone = made[0], ",".join(site.url for site in made)
-        first.write("flows.py", FLOWS)
-        first.env["HEADRACE_URL"] = everyone
-        first.client.close()
-        first.client = Client(everyone, token=TOKEN, namespace="default")
+        made[0].write("flows.py", FLOWS)
+        made[0].reach_through(site.url for site in made)
         yield made
 
 

@@ -112,6 +112,12 @@ class Site:
         self.client.close()
         self.kill_all()
 
+    def reach_through(self, urls):
+        """Have its client, commands and workers use these servers in place of its own."""
+        everyone = self.env["HEADRACE_URL"] = ",".join(urls)
+        self.client.close()
+        self.client = Client(everyone, token=TOKEN, namespace="default")
+
     def kill_all(self):
         while leftovers := self.processes():
             for process in leftovers:
