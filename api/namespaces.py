@@ -16,7 +16,7 @@ from headrace.dag_dsl.errors import (
 )
 from headrace.engine.clock import Clock
 from headrace.engine.driver import DEFAULT_LEASE, Driver
-from headrace.engine.records import DeposedError
+from headrace.engine.store import DeposedError
 from headrace.storage import Database, NamespaceStore, namespaces
 
 from .cluster import Cluster

@@ -11,9 +11,10 @@ from msgspec.structs import replace
 from headrace.client.wire import protocol as wire
 from headrace.dag_dsl.values import printable
 from headrace.engine.model import Mail, Node, Parcel, Run, Spread
-from headrace.engine.records import CheckpointRecord, Store
+from headrace.engine.records import CheckpointRecord
 from headrace.engine.rules import input_with
 from headrace.engine.states import SKIPPED, SUCCEEDED
+from headrace.engine.store import Store
 
 from .subtask_rows import SubtaskRows
 

@@ -12,8 +12,8 @@ from headrace.engine.records import (
     Record,
     ResultRecord,
     SpreadRecord,
-    Store,
 )
+from headrace.engine.store import Store
 
 R = TypeVar("R", bound=Record)
 Ranged = TypeVar("Ranged", BlockRecord, ParcelRecord, ResultRecord)

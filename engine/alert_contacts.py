@@ -8,7 +8,7 @@ from headrace.dag_dsl.errors import ConflictError, NotFoundError, nearest
 
 from .alert_records import ContactRecord, ListRecord
 from .journal import Journal
-from .records import Snapshot
+from .store import Snapshot
 
 MAX_CONTACTS = 1000
 MAX_LISTS = 1000

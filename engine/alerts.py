@@ -14,9 +14,9 @@ from .alert_rules import Notes, Rulebook, Rules, Teller
 from .catalog import Catalog
 from .journal import Journal
 from .model import Node, Run
-from .records import Snapshot
 from .routing import Router
 from .states import CANCELLED, FAILED, SKIPPED, SUCCEEDED
+from .store import Snapshot
 
 _DEFAULT = AlertSpec()
 

@@ -14,7 +14,8 @@ from headrace.dag_dsl.spec import Key, Spec
 from .directory import Directory
 from .model import Definition
 from .plan import Plans
-from .records import CalendarRecord, FileRecord, Snapshot
+from .records import CalendarRecord, FileRecord
+from .store import Snapshot
 
 #: Suggesting a name compares it with every candidate, so large catalogs go without.
 _MAX_CANDIDATES = 2000

@@ -33,17 +33,16 @@ from .records import (
     CounterRecord,
     IdempotencyRecord,
     LimitRecord,
-    Parts,
     PeriodRecord,
     Row,
     RunRecord,
-    Snapshot,
     Table,
 )
 from .retention import Retention
 from .routing import Router
 from .scheduling import Scheduler
 from .states import FAILED, PAUSED, QUEUED, RUNNING
+from .store import Parts, Snapshot
 from .xxl_records import ExecutorRecord, TaskRecord
 
 

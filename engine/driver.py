@@ -24,7 +24,8 @@ from .core import Engine
 from .journal import Batch, micros
 from .model import Run
 from .plan import Plan, Plans
-from .records import Changes, DeposedError, Record, RefusedError, Row, Store, Table
+from .records import Record, Row, Table
+from .store import Changes, DeposedError, RefusedError, Store
 
 T = TypeVar("T")
 _Call: TypeAlias = tuple[Callable[[], Any], asyncio.Future[Any]]

@@ -9,7 +9,8 @@ import msgspec
 from msgspec.structs import replace
 
 from .model import UNMARKED, Link, Mail, Node, Run
-from .records import NOWHERE, Changes, CounterRecord, Record, Table
+from .records import NOWHERE, CounterRecord, Record, Table
+from .store import Changes
 from .timers import Timer, Timers
 
 T = TypeVar("T")

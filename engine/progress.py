@@ -14,7 +14,7 @@ from .attempts import Attempts
 from .fleet import Fleet
 from .journal import Journal, micros
 from .model import FleetingNode, FleetingRun, Marks, Node, Run, Spread
-from .records import Parts, Row
+from .records import Row
 from .routing import Router
 from .states import (
     CANCELLED,
@@ -31,6 +31,7 @@ from .states import (
     UPSTREAM_FAILED,
     move,
 )
+from .store import Parts
 
 
 class Progress:

@@ -8,7 +8,8 @@ from typing import Any
 import asyncpg
 
 from headrace.dag_dsl.errors import UnavailableError
-from headrace.engine.records import RefusedError, Row
+from headrace.engine.records import Row
+from headrace.engine.store import RefusedError
 
 _FAILURES = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError)
 _REFUSALS = (

@@ -5,7 +5,8 @@ from importlib.resources import files
 from typing import Protocol
 
 from headrace.dag_dsl.errors import ConflictError
-from headrace.engine.records import Changes, Row, Table
+from headrace.engine.records import Row, Table
+from headrace.engine.store import Changes
 
 CREATE_MIGRATIONS = "CREATE TABLE IF NOT EXISTS hr_migrations (number BIGINT PRIMARY KEY)"
 LAST_MIGRATION = "SELECT coalesce(max(number), 0) FROM hr_migrations"

@@ -9,7 +9,8 @@ from urllib.parse import parse_qsl, quote, urlencode
 import asyncpg
 
 from headrace.dag_dsl.errors import ConflictError, DefinitionError
-from headrace.engine.records import Changes, RefusedError, Row, Table
+from headrace.engine.records import Row, Table
+from headrace.engine.store import Changes, RefusedError
 
 from .connections import Connections, translating
 from .database import CREATE_MIGRATIONS, LAST_MIGRATION, migrations_after, upsert

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from headrace.dag_dsl.errors import ConflictError, UnavailableError
-from headrace.engine.records import Changes, RefusedError, Row, Table
+from headrace.engine.records import Row, Table
+from headrace.engine.store import Changes, RefusedError
 
 from .database import CREATE_MIGRATIONS, LAST_MIGRATION, migrations_after, upsert
 from .sqlite_statistics import assume_large_tables

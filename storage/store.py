@@ -7,17 +7,8 @@ from collections.abc import Sequence
 from importlib.resources import files
 
 from headrace.dag_dsl.errors import ConflictError
-from headrace.engine.records import (
-    MAX_RANGE,
-    TABLES,
-    Changes,
-    DeposedError,
-    History,
-    RefusedError,
-    Row,
-    Snapshot,
-    Table,
-)
+from headrace.engine.records import MAX_RANGE, TABLES, Row, Table
+from headrace.engine.store import Changes, DeposedError, History, RefusedError, Snapshot
 
 from . import paging
 from .database import Database

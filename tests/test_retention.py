@@ -13,8 +13,9 @@ from headrace.dag_dsl.loading import collect
 from headrace.dag_dsl.spec import Key
 from headrace.engine import sweeper
 from headrace.engine.journal import SECOND
-from headrace.engine.records import TABLES, Changes, DeposedError
+from headrace.engine.records import TABLES
 from headrace.engine.retention import DAY, HOUR, MINUTE
+from headrace.engine.store import Changes, DeposedError
 from headrace.local.virtual import VirtualClock
 from headrace.storage import NamespaceStore, connect
 

@@ -10,14 +10,8 @@ import pytest
 
 from headrace.dag_dsl import App, Workflow
 from headrace.dag_dsl.errors import ConflictError, DefinitionError, UnavailableError
-from headrace.engine.records import (
-    TABLES,
-    Changes,
-    CounterRecord,
-    DeposedError,
-    NodeRecord,
-    RunRecord,
-)
+from headrace.engine.records import TABLES, CounterRecord, NodeRecord, RunRecord
+from headrace.engine.store import Changes, DeposedError
 from headrace.storage import NamespaceStore, connect, namespaces
 from tests.support.ports import free_port
 from tests.support.site import kill, node_in, results

@@ -8,8 +8,9 @@ from headrace.engine.core import Engine
 from headrace.engine.driver import Driver
 from headrace.engine.model import Run
 from headrace.engine.progress import attach
-from headrace.engine.records import NodeRecord, ParcelRecord, Parts, RunRecord, SpreadRecord
+from headrace.engine.records import NodeRecord, ParcelRecord, RunRecord, SpreadRecord
 from headrace.engine.states import CANCELLED, FAILED, PENDING, QUEUED
+from headrace.engine.store import Parts
 
 from .. import views
 from . import audit

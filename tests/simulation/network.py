@@ -7,7 +7,7 @@ from headrace.api.session import Session
 from headrace.client.wire import protocol as wire
 from headrace.dag_dsl.errors import UnavailableError
 from headrace.engine.driver import Driver
-from headrace.engine.records import DeposedError
+from headrace.engine.store import DeposedError
 
 from .timeline import Clock
 

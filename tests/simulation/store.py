@@ -8,15 +8,14 @@ from headrace.engine.records import (
     TABLES,
     BackfillRecord,
     DefinitionRecord,
-    DeposedError,
     IdempotencyRecord,
     NodeRecord,
     ParcelRecord,
     RunRecord,
-    Snapshot,
     SpreadRecord,
     VersionRecord,
 )
+from headrace.engine.store import DeposedError, Snapshot
 
 from .timeline import require
 
